@@ -1,0 +1,149 @@
+"""The symbolic analysis: an elimination order, and where each entry of the factor is stored."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray as Array
+from scipy import sparse
+from scipy.sparse.linalg import spilu
+
+from ebhb.errors import Declined
+from ebhb.marginal.linalg import kernels
+
+# Entries that a factor may hold. It is kept with its inverse and a trial factor: 5 GB in all.
+MAX_ENTRIES = 200_000_000
+# LAPACK does about this many multiply-adds in the time that a sparse loop does one.
+DENSE_SPEEDUP = 12.0
+# One call of LAPACK costs about as much as this many sparse multiply-adds.
+DENSE_OVERHEAD = 5_000.0
+
+
+class Pattern:
+    """The places of a symmetric matrix, of its Cholesky factor and of its selected inverse.
+
+    Parameters
+    ----------
+    size
+        The order of the matrix.
+    graph
+        A symmetric sparse matrix whose stored entries are those that may be non-zero, or None for
+        a dense matrix. The diagonal is always included.
+
+    Attributes
+    ----------
+    order, rank
+        The variable eliminated at each step, and the step at which each variable is.
+    head
+        How many columns are sparse. The last ``size - head`` are factorised by LAPACK.
+    work
+        The cost of one factorisation, in sparse multiply-adds.
+    """
+
+    def __init__(self, size: int, graph: sparse.csr_array | None) -> None:
+        self.size = size
+        if graph is None:
+            self.order, counts = np.arange(size), np.arange(size, 0, -1)
+        else:
+            graph = sparse.csr_array((np.ones(graph.nnz), graph.indices, graph.indptr), graph.shape)
+            graph = graph + sparse.eye_array(size, format="csr")
+            self.order, counts = _choose_order(graph)
+        self.rank = _invert(self.order)
+        self.head, self.work = (0, size**3 / 6 / DENSE_SPEEDUP) if graph is None else _split(counts)
+        self.tail = size - self.head
+        self.sparse_entries = int(counts[: self.head].sum())
+        self.entries = self.sparse_entries + self.tail**2
+        if self.entries > MAX_ENTRIES:
+            raise _too_large(size, self.entries)
+        steps = np.concatenate([[0], counts[: self.head], np.full(self.tail, self.tail + 1)])
+        self.start = np.cumsum(steps, dtype=np.int64)
+        self.rows = np.empty(self.sparse_entries, np.uint32)
+        if self.head:
+            cursor = self.start[: self.head].copy()
+            kernels.trace_fill(*_permute(graph, self.order), cursor, self.rows, MAX_ENTRIES)
+        self.diagonal = self.start[self.rank]
+        self.layout = (self.start, self.rows, self.head)
+
+    def locate(self, i: Array, j: Array) -> Array:
+        """Return where the entries ``(i, j)`` are stored; -1 for those off the pattern."""
+        i, j = self.rank[i], self.rank[j]
+        out = np.empty(len(i), np.int64)
+        kernels.places(*self.layout, np.maximum(i, j), np.minimum(i, j), out)
+        return out
+
+    def square(self, values: Array) -> Array:
+        """Return the dense part of `values` as a Fortran-ordered view."""
+        return values[self.sparse_entries :].reshape(self.tail, self.tail).T
+
+    @cached_property
+    def columns(self) -> Array:
+        """The column of each entry of the sparse part."""
+        return np.repeat(np.arange(self.head), np.diff(self.start[: self.head + 1]))
+
+
+def _choose_order(graph: sparse.csr_array) -> tuple[Array, Array]:
+    """Return an order that keeps the factor sparse, with the factor's column counts."""
+    size = graph.shape[0]
+    degree = np.diff(graph.indptr)
+    # Independent and nested groups, and most bands, fill nothing in one of two free orders.
+    for order in (np.argsort(degree, kind="stable"), np.arange(size)):
+        counts = _count(graph, order, int(0.6 * (graph.nnz + size)))
+        if counts is not None:
+            return order, counts
+    # Minimum degree is quadratic in the length of a row, so long rows go last without it.
+    long = degree > max(16, min(10 * np.sqrt(size), 0.5 * size))
+    short = np.flatnonzero(~long)
+    if len(short):
+        short = short[_minimum_degree(graph[short][:, short])]
+    order = np.concatenate([short, np.flatnonzero(long)])
+    counts = _count(graph, order, MAX_ENTRIES)
+    if counts is None:
+        raise _too_large(size, MAX_ENTRIES)
+    return order, counts
+
+
+def _minimum_degree(graph: sparse.csr_array) -> Array:
+    """Return SuperLU's minimum degree order, through a factorisation that drops everything."""
+    dominant = graph + sparse.diags_array(4.0 * np.diff(graph.indptr))
+    incomplete = spilu(
+        dominant.T,
+        drop_tol=1.0,
+        fill_factor=1,
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0.0,
+        options={"SymmetricMode": True},
+    )
+    return _invert(incomplete.perm_c)
+
+
+def _count(graph: sparse.csr_array, order: Array, limit: int) -> Array | None:
+    counts = np.zeros(len(order), np.int64)
+    within = kernels.trace_fill(*_permute(graph, order), counts, np.empty(0, np.uint32), limit)
+    return counts if within else None
+
+
+def _split(counts: Array) -> tuple[int, float]:
+    """Return the cheapest number of columns to keep sparse, and the cost of factorising so."""
+    tail = np.arange(len(counts), -1, -1, dtype=float)
+    cost = np.concatenate([[0.0], np.cumsum(0.5 * counts * counts)])
+    cost[:-1] += (tail * tail * (tail / 6 / DENSE_SPEEDUP + 1))[:-1] + DENSE_OVERHEAD
+    head = int(np.argmin(cost))
+    return head, float(cost[head])
+
+
+def _permute(graph: sparse.csr_array, order: Array) -> tuple[Array, Array]:
+    moved = graph[order]
+    return moved.indptr.astype(np.int64), _invert(order)[moved.indices]
+
+
+def _invert(order: Array) -> Array:
+    rank = np.empty(len(order), np.int64)
+    rank[order] = np.arange(len(order))
+    return rank
+
+
+def _too_large(size: int, entries: int) -> Declined:
+    return Declined(
+        f"the {size:,} effects are so entangled that their Hessian needs at least "
+        f"{24 * entries / 1e9:,.0f} GB to factorise; use fewer effects, or "
+        "hb.fit(sampler='pymc'), which forms no Hessian"
+    )
