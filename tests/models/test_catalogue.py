@@ -1,0 +1,66 @@
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+
+from ebhb import models
+from ebhb.errors import DataError
+from tests import reference
+
+
+def log_prior(model, **point):
+    """Return the density of the named hyperparameters, on their natural scale."""
+    return sum(
+        pm.logp(model[name], value).eval(mode="FAST_COMPILE") for name, value in point.items()
+    )
+
+
+@pytest.mark.parametrize("name", models.EXAMPLES)
+def test_examples_have_a_finite_density(name):
+    model = models.EXAMPLES[name]()
+    logp = model.compile_logp(mode="FAST_COMPILE")
+    assert np.isfinite(logp(model.initial_point(0)))
+
+
+@pytest.mark.parametrize("case", [c for c in reference.CASES if hasattr(models.datasets, c)])
+def test_typed_tables_agree_with_an_independent_copy(case):
+    ours, theirs = reference.data(case), pd.read_csv(reference.outside_file(case, "data.csv"))
+    pd.testing.assert_frame_equal(ours, theirs[ours.columns], check_dtype=False, rtol=1e-12)
+
+
+def test_hyperpriors_follow_the_units_of_the_data():
+    y, se, unit = np.array([1.0, 4, -2]), np.array([1.0, 2, 1]), 1e6
+    plain = log_prior(models.normal(y, se), mu=0.5, tau=2.0)
+    scaled = log_prior(models.normal(unit * y, unit * se), mu=0.5 * unit, tau=2 * unit)
+    assert scaled == pytest.approx(plain - 2 * np.log(unit))
+    plain = log_prior(models.poisson([3, 0, 9], se), mu=0.5)
+    scaled = log_prior(models.poisson([3, 0, 9], unit * se), mu=0.5 / unit)
+    assert scaled == pytest.approx(plain + np.log(unit))
+
+
+def test_rows_with_one_label_share_an_effect():
+    model = models.binomial([1, 2, 3], 10, group=["b", "a", "b"])
+    assert model.coords["group"] == ("b", "a")
+
+
+@pytest.mark.parametrize(
+    ("builder", "arguments", "message"),
+    [
+        (models.normal, ([1, 2, 3], [1, 0, 1]), r"'se' must be above 0.* index 1 "),
+        (models.normal, ([1, 2, 3], [1, 1]), "'se' has 2 rows"),
+        (models.normal, (["a", "b"], 1), "'y' must hold numbers"),
+        (models.normal, ([], 1), "non-empty"),
+        (models.normal, ([1, 2], 1, ["a", None]), "'group' must be a label"),
+        (models.binomial, ([1, 11], 10), "'successes' must be at most.* index 1 "),
+        (models.poisson, ([1, -2, 0.5],), r"'counts' must be a whole number.* 1 \(-2.0\), 2 "),
+        (models.poisson, ([1, 2], [1, 0]), "'exposure'"),
+        (models.varying_intercept, ([1, 2], [0, 1], [0, np.inf]), "'x' must be a finite"),
+        (models.varying_slope, ([1, 2], [0, 1]), "'x' is needed"),
+        (models.ridge, ([1, 2], [[1, 3], [1, 4]]), "constant"),
+        (models.spatial, ([1, 2, 3], 1, [[0, 1]]), "area 2 cannot be reached"),
+        (models.spatial, ([1, 2], 1, [[1, 2]]), "from 0 to 1"),
+    ],
+)
+def test_bad_data_are_named(builder, arguments, message):
+    with pytest.raises(DataError, match=message):
+        builder(*arguments)
