@@ -164,9 +164,10 @@ def _text_cells(path: Path, encoding: str | None) -> tuple[pd.DataFrame, str]:
 
 def _workbook_cells(path: Path, sheet: str | None) -> pd.DataFrame:
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             sheets = {
-                name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
+                for name in book.sheet_names
             }
     except CalamineError as error:
         raise DataError(f"{path.name} cannot be read as a spreadsheet: {error}.") from None
