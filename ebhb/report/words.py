@@ -1,0 +1,65 @@
+"""Numbers and labels as they appear in sentences and tables."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def number(value: float, digits: int = 3) -> str:
+    """Format to about ``digits`` significant digits, with an exponent only at the extremes."""
+    if math.isnan(value):
+        return "-"
+    if value == 0:
+        return "0"
+    if 10**digits - 1 < abs(value) < 1e7:
+        return f"{value:,.0f}"
+    return f"{value:#.{digits}g}".rstrip(".")
+
+
+def cell(value: object) -> str:
+    """Format any entry of a table."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
+    return number(float(value), 4) if isinstance(value, float | np.floating) else str(value)
+
+
+def percent(share: float, decimals: int = 0) -> str:
+    """Format a probability, without rounding one short of 100% up to it."""
+    if math.isnan(share):
+        return "-"
+    text = f"{share:.{decimals}%}"
+    return f">{1 - 10.0 ** -(decimals + 2):.{decimals}%}" if "100" in text and share < 1 - 1e-9 else text
+
+
+def level(ci_prob: float) -> str:
+    """Format the level of an interval in full: 95%, 99.9%."""
+    return f"{100 * ci_prob:g}%"
+
+
+def span(low: str, high: str) -> str:
+    """Join the ends of a range, or give one where they read the same."""
+    return low if low == high else f"{low} to {high}"
+
+
+def count(n: int, noun: str) -> str:
+    """Return "1 group" or "1,200 groups"."""
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def shorten(label: str, width: int) -> str:
+    """Cut the middle out of a long label, since labels tend to differ at their ends."""
+    if len(label) <= width:
+        return label
+    head = (width - 3) * 3 // 5
+    return f"{label[:head]}...{label[len(label) - (width - 3 - head) :]}"
+
+
+def listing(labels: Sequence[str], most: int = 4) -> str:
+    """Return "a, b and c", or the first few and how many others."""
+    shown = [shorten(label, 40) for label in labels[:most]]
+    if len(labels) > most:
+        shown[-1] = f"{len(labels) - most + 1:,} others"
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
