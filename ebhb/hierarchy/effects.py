@@ -1,0 +1,144 @@
+"""The effects as one vector θ, and the model's densities as functions of it."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from .affine import Affine
+from .coefficients import Coefficients, Known, Registry
+from .graph import constant
+from .hyper import log_density, unconstrained
+from .linear import LinearReader
+from .operations import Array
+from .priors import missing_constant, standardised
+from .reading import Free, Observation
+from .terms import Term, TermReader
+
+if TYPE_CHECKING:
+    from .structure import Structure
+
+
+class EffectSpace:
+    """Coordinates for the effects.
+
+    An effect with a location and a scale is written `loc + scale * θ`, however the user wrote
+    it, so a scale of 0 is an ordinary point. Other continuous effects go through their PyMC
+    transforms, unless `natural`. Discrete effects are their own coordinates.
+
+    Attributes
+    ----------
+    slices : where each effect lies in θ.
+    symbols : the placeholder for each effect's part of θ.
+    standard_normal : the coordinates whose prior is independent N(0, 1).
+    discrete : the coordinates that are integers.
+    """
+
+    def __init__(self, structure: "Structure", natural: bool = False):
+        self.graph = graph = structure.graph
+        self.hyper, self._reading = structure.hyper, structure.reading
+        self.symbols: dict[str, Variable] = {}
+        self.slices: dict[str, slice] = {}
+        self.size = 0
+        self._memo: dict[Variable, Variable] = {}
+        self._priors: dict[str, tuple[Free, Variable | None, Variable | None]] = {}
+        normal, discrete = [np.zeros(0, dtype=bool)], [np.zeros(0, dtype=bool)]
+        for effect in structure.effects:
+            standard = jacobian = None
+            if form := standardised(graph, effect):
+                symbol, value, standard = form
+            elif natural or effect.discrete:
+                symbol = value = effect.symbol
+            else:
+                symbol, value, jacobian = unconstrained(graph, effect)
+            self._memo[effect.symbol] = self.express(value)
+            size = graph.size(symbol)
+            self.symbols[effect.name] = symbol
+            self.slices[effect.name] = slice(self.size, self.size + size)
+            self.size += size
+            self._priors[effect.name] = (effect, standard, jacobian)
+            normal.append(
+                np.full(size, standard is not None and standard.owner.op.name == "normal")
+            )
+            discrete.append(np.full(size, effect.discrete))
+        self.standard_normal, self.discrete = np.concatenate(normal), np.concatenate(discrete)
+        self.registry = Registry(self.hyper)
+        starts = {self.symbols[name]: at.start for name, at in self.slices.items()}
+        self.linear = LinearReader(self.registry, starts)
+        self._terms = TermReader(self.linear, set())
+
+    def express(self, variable: Variable) -> Variable:
+        """Rewrite a frozen expression in terms of θ."""
+        return self.graph.rebuild(variable, self._memo)
+
+    def affine(self, variable: Variable, shape: tuple[int, ...] | None = None) -> Affine | None:
+        """Return a frozen expression, broadcast to `shape` and flattened, if it is affine in θ."""
+        variable = self.express(variable)
+        if not self.linear.is_affine(variable):
+            return None
+        return self.linear.broadcast(
+            variable, self.graph.shape(variable) if shape is None else shape
+        )
+
+    def coefficients(self, numbers: Array) -> Coefficients:
+        """Return the function that evaluates an `Affine`'s coefficients."""
+        return Coefficients(self.registry, numbers)
+
+    def known(self, parts: Sequence[Affine]) -> Known:
+        """Return the function that evaluates vectors which have no effects in them."""
+        return Known(self.registry, parts)
+
+    def elementwise(self, name: str, variable: Variable) -> Term:
+        """Return a frozen expression as one term. Raises `Declined` if it is not row by row."""
+        return self._terms.elementwise(name, self._written(variable))
+
+    def likelihood_terms(self, observation: Observation) -> list[Term]:
+        """Return the log density of an observed variable. Raises `Declined`."""
+        density = log_density(
+            self.graph, self._written(observation.rv), constant(observation.value)
+        )
+        return self._terms.terms(observation.name, density, observation.kept)
+
+    def potential_terms(self, name: str, potential: Variable) -> list[Term]:
+        """Return a Potential. Raises `Declined`."""
+        return self._terms.terms(name, self._written(potential))
+
+    @cached_property
+    def prior_terms(self) -> list[Term]:
+        """The log density of θ, with Jacobians and every constant. Raises `Declined`."""
+        return [
+            term for name in self.slices for term in self._terms.terms(name, self.log_prior(name))
+        ]
+
+    def log_prior(self, name: str) -> Variable:
+        """Return the log density of one effect's coordinates, as an expression of θ."""
+        effect, standard, jacobian = self._priors[name]
+        if standard is not None:
+            return log_density(self.graph, standard, self.symbols[name])
+        parts = [log_density(self.graph, self._written(effect.rv), self._written(effect.symbol))]
+        parts += [] if jacobian is None else [self.express(jacobian)]
+        if any(x.ndim != parts[0].ndim for x in parts):
+            total = pt.add(*(x.sum() for x in parts))
+        else:
+            total = pt.add(*parts) if len(parts) > 1 else parts[0]
+        if missing := missing_constant(effect):
+            total = total + missing / self.graph.size(parts[0])
+        return self.graph.fold(total, *parts)
+
+    def split(self, theta: Array) -> Mapping[str, Array]:
+        """Return each effect's coordinates in θ, or in rows of θ, in their own shape and type."""
+        return {
+            name: theta[..., self.slices[name]]
+            .reshape((*theta.shape[:-1], *self.graph.shape(symbol)))
+            .astype(symbol.dtype, copy=False)
+            for name, symbol in self.symbols.items()
+        }
+
+    def _written(self, variable: Variable) -> Variable:
+        variable = self.express(variable)
+        self._terms.whole.update(ancestors([variable], blockers=self._terms.whole))
+        return variable

@@ -1,0 +1,225 @@
+"""A private, frozen copy of a model's graph, in which every shape and every datum is a constant."""
+
+from collections.abc import Iterable, Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.logprob.utils import CheckParameterValue
+from pymc.pytensorf import constant_fold
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import TensorType
+from pytensor.tensor.variable import TensorConstant
+
+from .operations import Array, kind, operation
+
+# Operations that only rearrange elements, with the inputs that supply them; the rest are indices.
+_MOVES_FIRST = {
+    *("DimShuffle", "Reshape", "Subtensor", "AdvancedSubtensor", "Alloc", "ExtractDiag"),
+    *("Split", "Repeat", "JoinDims", "SplitDims", "ScalarFromTensor", "TensorFromScalar"),
+}
+_PASSES_THROUGH = {"ViewOp", "Identity", "SpecifyShape", "DeepCopyOp"}
+
+
+def constant(value: Any) -> TensorConstant:
+    """Wrap an array without copying it; floats are widened to double precision."""
+    value = np.asarray(value)
+    if value.dtype.kind == "f":
+        value = value.astype(float, copy=False)
+    return TensorConstant(TensorType(value.dtype.name, shape=value.shape), value)
+
+
+def is_random(node: Apply | None) -> bool:
+    """Tell whether `node` is a distribution."""
+    return node is not None and isinstance(node.op, RandomVariable | SymbolicRandomVariable)
+
+
+def moved_inputs(node: Apply) -> list[Variable]:
+    """Return the inputs whose elements `node` rearranges, or none if it does anything else."""
+    name = type(node.op).__name__
+    if name in _MOVES_FIRST:
+        return node.inputs[:1]
+    if name in ("Join", "MakeVector"):
+        return node.inputs
+    return node.inputs[:2] if getattr(node.op, "set_instead_of_inc", False) else []
+
+
+def postorder(variable: Variable, done: Any) -> Iterator[Variable]:
+    """Yield the ancestors of `variable` that are not in `done`, parents first.
+
+    The caller adds each to `done`. There is no recursion, as models built in loops are deep.
+    """
+    stack = [variable]
+    while stack:
+        top = stack[-1]
+        if top in done:
+            stack.pop()
+        elif waiting := [x for x in (top.owner.inputs if top.owner else ()) if x not in done]:
+            stack.extend(waiting)
+        else:
+            yield stack.pop()
+
+
+class Graph:
+    """Rebuilds expressions with substitutions, folding all that is constant, and knows shapes."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[Variable, tuple[int, ...]] = {}
+        self._symbols: dict[Variable, frozenset[Variable]] = {}
+
+    def rebuild(self, variable: Variable, memo: dict[Variable, Variable]) -> Variable:
+        """Return `variable` with the substitutions in `memo`, which also remembers the work."""
+        for old in postorder(variable, memo):
+            if old.owner is None:
+                memo[old] = self._root(old)
+            else:
+                outputs = self._apply(old.owner, [memo[x] for x in old.owner.inputs])
+                for output, new in zip(old.owner.outputs, outputs, strict=True):
+                    memo.setdefault(output, new)
+        return memo[variable]
+
+    def fold(self, variable: Variable, *frozen: Variable) -> Variable:
+        """Freeze an expression that was built on top of `frozen` ones."""
+        return self.rebuild(pt.as_tensor(variable), {x: x for x in frozen})
+
+    def symbols(self, variable: Variable) -> frozenset[Variable]:
+        """Return the placeholders that `variable` depends on."""
+        for x in postorder(variable, self._symbols):
+            if x.owner:
+                self._symbols[x] = frozenset().union(*(self._symbols[i] for i in x.owner.inputs))
+            else:
+                free = not isinstance(x, Constant) and isinstance(x.type, TensorType)
+                self._symbols[x] = frozenset([x] if free else [])
+        return self._symbols[variable]
+
+    def shape(self, variable: Variable) -> tuple[int, ...]:
+        """Return the shape of a frozen expression."""
+        static = getattr(variable.type, "shape", ())
+        if None not in static:
+            return static
+        if variable not in self._shapes:
+            self._shapes[variable] = self._find_shape(variable)
+        return self._shapes[variable]
+
+    def size(self, variable: Variable) -> int:
+        """Return the number of elements of a frozen expression."""
+        return prod(self.shape(variable))
+
+    def positions(self, variable: Variable) -> Array:
+        """Return an array shaped as `variable` that numbers its elements."""
+        return np.arange(self.size(variable)).reshape(self.shape(variable))
+
+    def origins(self, variable: Variable, indices: dict[Variable, Array] | None = None) -> Array:
+        """For a rearrangement, say where each element lies among its inputs laid end to end."""
+        node, moved = variable.owner, moved_inputs(variable.owner)
+        starts = np.cumsum([0, *map(self.size, moved)])
+        numbered = [self.positions(x) + start for x, start in zip(moved, starts, strict=False)]
+        rest = [
+            indices[x] if indices and x in indices else x.data for x in node.inputs[len(moved) :]
+        ]
+        result = operation(node)(*numbered, *rest)
+        return np.ravel(result[variable.index] if len(node.outputs) > 1 else result)
+
+    def _find_shape(self, variable: Variable) -> tuple[int, ...]:
+        node = variable.owner
+        if isinstance(node.op, Elemwise):
+            return np.broadcast_shapes(*map(self.shape, node.inputs))
+        if moved_inputs(node) or kind(node) in ("Sum", "Dot", "CumOp"):
+            dummies = [
+                x.data if isinstance(x, Constant) else np.zeros(self.shape(x), x.dtype)
+                for x in node.inputs
+            ]
+            result = operation(node)(*dummies)
+            return np.shape(result[variable.index] if len(node.outputs) > 1 else result)
+        return tuple(map(int, constant_fold(tuple(variable.shape))))
+
+    def _root(self, variable: Variable) -> Variable:
+        if isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType):
+            value = variable.get_value()
+            if isinstance(variable.type, TensorType):
+                return constant(value)
+            return variable.type.make_constant(value)
+        if isinstance(variable, TensorConstant) and variable.dtype == "float32":
+            return constant(variable.data)
+        return variable
+
+    def _apply(self, node: Apply, inputs: list[Variable]) -> list[Variable]:
+        op, name = node.op, kind(node)
+        if name == "Shape":
+            return [constant(np.array(self.shape(inputs[0]), dtype="int64"))]
+        if name == "Shape_i":
+            return [constant(np.int64(self.shape(inputs[0])[op.i]))]
+        if isinstance(op, CheckParameterValue):
+            return [self._guarded(inputs[0], inputs[1:])]
+        if name in _PASSES_THROUGH or isinstance(op, CheckAndRaise):
+            return inputs[:1]
+        if name == "Sum" and not inputs[0].ndim:
+            return inputs
+        if isinstance(op, OpFromGraph) and not is_random(node):
+            inner = dict(zip(op.inner_inputs, inputs, strict=True))
+            return [self.rebuild(output, inner) for output in op.inner_outputs]
+        if name == "Second" and isinstance(op, Elemwise):
+            shape = np.broadcast_shapes(*map(self.shape, inputs))
+            return [self.fold(pt.broadcast_to(inputs[1], shape), inputs[1])]
+        if all(isinstance(x, Constant) for x in inputs) and not is_random(node):
+            with np.errstate(all="ignore"):
+                result = operation(node)(*(_value(x) for x in inputs))
+            values = result if len(node.outputs) > 1 else [result]
+            return [_like(x, value) for x, value in zip(node.outputs, values, strict=True)]
+        if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
+            return node.outputs
+        if isinstance(op, OpFromGraph):
+            inputs = [
+                old.type.filter_variable(x) for old, x in zip(node.inputs, inputs, strict=True)
+            ]
+        return op.make_node(*inputs).outputs
+
+    def _guarded(self, density: Variable, conditions: list[Variable]) -> Variable:
+        """Turn a parameter check into a summand that is -inf on the rows where it fails."""
+        shape = self.shape(density)
+        for condition in _conjuncts(conditions):
+            own = self.shape(condition)
+            extra = len(own) - len(shape)
+            # A check across a row's own elements, such as a simplex's sum, has no row to go to.
+            if extra > 0 or any(
+                a not in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)
+            ):
+                continue
+            holds = isinstance(condition, Constant) and np.all(condition.data)
+            if not holds and not _is_closeness(condition):
+                guard = pt.switch(condition, 0.0, -np.inf)
+                density = self.fold(density + guard, density, condition)
+        return density
+
+
+def _conjuncts(conditions: Iterable[Variable]) -> Iterator[Variable]:
+    for condition in conditions:
+        if kind(condition.owner) in ("All", "MakeVector", "ScalarFromTensor"):
+            yield from _conjuncts(condition.owner.inputs)
+        else:
+            yield condition
+
+
+def _is_closeness(condition: Variable) -> bool:
+    """Spot `isclose`, as in "p sums to 1": a check on the user's algebra, not on a value."""
+    name = kind(condition.owner)
+    logical = name in ("AND", "OR", "Invert")
+    return name == "IsNan" or (logical and any(map(_is_closeness, condition.owner.inputs)))
+
+
+def _value(variable: Constant) -> Any:
+    return np.asarray(variable.data) if isinstance(variable.data, int | float) else variable.data
+
+
+def _like(variable: Variable, value: Any) -> Variable:
+    if not isinstance(variable.type, TensorType):
+        return variable.type.make_constant(value[()] if isinstance(value, np.ndarray) else value)
+    return constant(np.asarray(value, float if "float" in variable.dtype else variable.dtype))

@@ -1,0 +1,158 @@
+"""What each PyTensor operation computes, in NumPy.
+
+Running a graph as NumPy calls needs no compiler, and compilation is most of the time that a
+small model takes. Elementwise operations have source templates; the others are callables.
+"""
+
+from collections.abc import Callable
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+import pytensor
+import scipy.special
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import HasInnerGraph
+from pytensor.scalar.basic import ScalarOp
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
+
+type Array = np.ndarray
+
+TEMPLATES = {
+    "Sub": "{0} - {1}",
+    "TrueDiv": "{0} / {1}",
+    "Neg": "-{0}",
+    "Sqr": "{0} * {0}",
+    "Reciprocal": "1.0 / {0}",
+    "LT": "{0} < {1}",
+    "GT": "{0} > {1}",
+    "LE": "{0} <= {1}",
+    "GE": "{0} >= {1}",
+    "EQ": "{0} == {1}",
+    "NEQ": "{0} != {1}",
+    "AND": "{0} & {1}",
+    "OR": "{0} | {1}",
+    "Identity": "{0}",
+    "Switch": "select({0}, {1}, {2})",
+    "Second": "fill({0}, {1})",
+    "Clip": "np.clip({0}, {1}, {2})",
+    "Sigmoid": "1.0 / (1.0 + np.exp(-{0}))",
+    "Softplus": "np.maximum({0}, 0.0) + np.log1p(np.exp(-np.abs({0})))",
+    "Log1mexp": "select({0} < -0.7, np.log1p(-np.exp({0})), np.log(-np.expm1({0})))",
+    "TriGamma": "scipy.special.zeta(2.0, {0})",
+}
+LOGICAL = {"LT", "GT", "LE", "GE", "EQ", "NEQ", "AND", "OR", "XOR", "Invert", "IsNan", "IsInf"}
+_REDUCTIONS = {"Sum": np.add, "Prod": np.multiply, "All": np.logical_and, "Any": np.logical_or}
+
+
+def _select(condition: Array, yes: Array, no: Array) -> Array:
+    if condition.ndim == yes.ndim == no.ndim == 0:
+        return yes if condition else no
+    return np.where(condition, yes, no)
+
+
+def _fill(like: Array, value: Array) -> Array:
+    if like.shape == value.shape:
+        return value
+    return np.full(np.broadcast_shapes(like.shape, value.shape), value)
+
+
+NAMESPACE: dict[str, Any] = {"np": np, "scipy": scipy, "select": _select, "fill": _fill}
+
+
+def kind(node: Apply | None) -> str:
+    """Name the operation of `node`, looking through elementwise and batching wrappers."""
+    if node is None:
+        return ""
+    op = node.op
+    if isinstance(op, Elemwise):
+        op = op.scalar_op
+    elif isinstance(op, Blockwise):
+        op = op.core_op
+    return type(op).__name__
+
+
+def expression(op: ScalarOp, arguments: list[str]) -> str:
+    """Return NumPy source for a scalar operation, to be run in `NAMESPACE`."""
+    name = type(op).__name__
+    if name in ("Add", "Mul"):
+        return (" + " if name == "Add" else " * ").join(arguments)
+    if name == "Cast":
+        return f"{arguments[0]}.astype('{op.o_type.dtype.replace('float32', 'float64')}')"
+    if name in TEMPLATES:
+        return TEMPLATES[name].format(*arguments)
+    if spec := getattr(op, "nfunc_spec", None):
+        function = spec[0] if "." in spec[0] else f"np.{spec[0]}"
+        if spec[1] == 2:
+            return reduce(lambda left, right: f"{function}({left}, {right})", arguments)
+    else:
+        function = f"scalar_{id(op)}"
+        NAMESPACE[function] = np.vectorize(op.impl, otypes=[float] * op.nout)
+    return f"{function}({', '.join(arguments)})"
+
+
+@cache
+def scalar_function(op: ScalarOp, arity: int) -> Callable[..., Array]:
+    """Return a scalar operation as a function of arrays."""
+    names = [f"x{i}" for i in range(arity)]
+    return eval(f"lambda {', '.join(names)}: {expression(op, names)}", NAMESPACE)
+
+
+def operation(node: Apply) -> Callable[..., Any]:
+    """Return the function of `node`'s inputs that gives its output, or a list of its outputs."""
+    op, name = node.op, type(node.op).__name__
+    if isinstance(op, Elemwise | ScalarOp):
+        function = scalar_function(getattr(op, "scalar_op", op), len(node.inputs))
+        if node.outputs[0].dtype.startswith("float") and kind(node) != "Switch":
+            return lambda *xs: function(*(np.asarray(x, dtype=float) for x in xs))
+        return function
+    if name == "DimShuffle":
+        order = (*op.shuffle, *op.drop)
+        index = (*(None if axis == "x" else slice(None) for axis in op.new_order),)
+        index += (0,) * len(op.drop)
+        if order == tuple(sorted(order)):
+            return lambda x: x[index]
+        return lambda x: x.transpose(order)[index]
+    if name in _REDUCTIONS:
+        return lambda x: _REDUCTIONS[name].reduce(x, axis=op.axis)
+    if name == "Join":
+        return lambda *xs: np.concatenate(xs, axis=op.axis)
+    if name == "MakeVector":
+        return lambda *xs: np.array(xs, dtype=None if xs else op.dtype)
+    if name == "Alloc":
+        return lambda x, *shape: np.full(tuple(map(int, shape)), x)
+    if name == "AllocEmpty":
+        return lambda *shape: np.zeros(shape, dtype=op.dtype)
+    if kind(node) == "Dot":
+        return np.matmul
+    if isinstance(op, HasInnerGraph):
+        return _interpreted(node)
+    return _performed(node)
+
+
+def _performed(node: Apply) -> Callable[..., Any]:
+    def perform(*inputs: Any) -> Any:
+        cells: list[list[Any]] = [[None] for _ in node.outputs]
+        arrays = [np.asarray(x) if isinstance(x, np.generic) else x for x in inputs]
+        node.op.perform(node, arrays, cells)
+        return cells[0][0] if len(cells) == 1 else [cell[0] for cell in cells]
+
+    return perform
+
+
+def _interpreted(node: Apply) -> Callable[..., Any]:
+    """Leave a loop, or any other operation with a graph inside, to PyTensor."""
+    inputs = [x.type() for x in node.inputs]
+    outputs = node.clone_with_new_inputs(inputs).outputs
+    function = pytensor.function(
+        inputs,
+        outputs[0] if len(outputs) == 1 else outputs,
+        mode="FAST_COMPILE",
+        on_unused_input="ignore",
+        allow_input_downcast=True,
+    )
+    # The function copies a generator, so each call needs a stream of its own.
+    return lambda *xs: function(
+        *(x.spawn(1)[0] if isinstance(x, np.random.Generator) else x for x in xs)
+    )

@@ -1,0 +1,134 @@
+"""Algebra on scalar programs: it removes idle steps, and keeps logs of probabilities finite."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pytensor.scalar as ps
+
+if TYPE_CHECKING:
+    from .kernel import Program
+
+_ALWAYS_POSITIVE = {"Exp", "Sigmoid", "Softplus", "Erfc", "Erfcx", "Cosh"}
+
+
+def simplified(program: "Program", name: str, operands: tuple[int, ...]) -> int | None:
+    """Return a better value equal to `name(*operands)`, if there is one."""
+    for rule in (_arithmetic, _logic, _logarithm):
+        if (result := rule(program, name, operands)) is not None:
+            return result
+    return None
+
+
+def _arithmetic(p: "Program", name: str, operands: tuple[int, ...]) -> int | None:
+    x, y = operands[0], operands[-1]
+    a, b = p.number(x), p.number(y)
+    match name:
+        case "Identity" | "Second":
+            return y
+        case "Add" if 0 in (a, b):
+            return y if a == 0 else x
+        case "Add" | "Sub" if p.name(y) == "Neg":
+            return p.apply(ps.sub if name == "Add" else ps.add, x, *p.operands(y))
+        case "Sub" if b == 0:
+            return x
+        case "Sub" if a == 0:
+            return p.apply(ps.neg, y)
+        case "Sub" if a == 1 and (tail := _half_erfc(p, y)) is not None:
+            return p.apply(ps.mul, p.constant(0.5), p.apply(ps.erfc, p.apply(ps.neg, tail)))
+        case "Add" if 1 in (a, b) and p.name(other := y if a == 1 else x) == "Erf":
+            return p.apply(ps.erfc, p.apply(ps.neg, *p.operands(other)))
+        case "Mul" if 0 in (a, b):
+            return p.constant(0.0)
+        case "Mul" if 1 in (a, b):
+            return y if a == 1 else x
+        case "Mul" if -1 in (a, b):
+            return p.apply(ps.neg, y if a == -1 else x)
+        case "TrueDiv" if a == 0 or b == 1:
+            return x
+        case "Neg" if p.name(x) == "Neg":
+            return p.operands(x)[0]
+        case "Abs" | "Sqr" if p.name(x) == "Neg":
+            return p.apply(ps.abs if name == "Abs" else ps.sqr, *p.operands(x))
+        case "Pow" if b in (0, 1, 2):
+            return (p.constant(1.0), x, p.apply(ps.sqr, x))[int(b or 0)]
+        case "Exp" if p.name(x) == "Log":
+            return p.operands(x)[0]
+    return None
+
+
+def _logic(p: "Program", name: str, operands: tuple[int, ...]) -> int | None:
+    x, y = operands[0], operands[-1]
+    a, b = p.number(x), p.number(y)
+    match name:
+        case "Switch" if a is not None or operands[1] == y:
+            return operands[1] if a else y
+        case "AND" | "OR" if a is not None or b is not None:
+            fixed, other = (x, y) if a is not None else (y, x)
+            return other if bool(p.number(fixed)) == (name == "AND") else fixed
+        case "GE" | "GT" | "LE" | "LT" | "EQ" if b == 0 and _positive(p, x):
+            return p.constant(name in ("GE", "GT"))
+        case "GE" | "LE" if a == 0 and _positive(p, y):
+            return p.constant(name == "LE")
+        case "GE" | "GT" | "LE" | "LT" | "EQ" if b == 1 and _below_one(p, x):
+            return p.constant(name in ("LE", "LT"))
+        case "EQ" if b == -np.inf and _finite(p, x):
+            return p.constant(False)
+    return None
+
+
+def _logarithm(p: "Program", name: str, operands: tuple[int, ...]) -> int | None:
+    x = operands[0]
+    inner = p.operands(x)
+    if name == "Log1p" and p.name(x) == "Neg" and _below_one(p, inner[0]):
+        return p.apply(ps.log, p.apply(ps.sub, p.constant(1.0), inner[0]))
+    if name == "Log1p" and p.name(x) == "Exp":
+        return p.apply(ps.softplus, *inner)
+    if name != "Log":
+        return None
+    match p.name(x):
+        case "Exp":
+            return inner[0]
+        case "Sigmoid":
+            return p.apply(ps.neg, p.apply(ps.softplus, p.apply(ps.neg, *inner)))
+        case "Sub" if p.number(inner[0]) == 1 and p.name(inner[1]) == "Sigmoid":
+            return p.apply(ps.neg, p.apply(ps.softplus, *p.operands(inner[1])))
+        case "Sub" if p.number(inner[0]) == 1 and p.name(inner[1]) == "Exp":
+            return p.apply(ps.log1mexp, *p.operands(inner[1]))
+        case "Erfc":
+            scaled = p.apply(ps.log, p.apply(ps.erfcx, *inner))
+            tail = p.apply(ps.sub, scaled, p.apply(ps.sqr, *inner))
+            body = p.apply(ps.log1p, p.apply(ps.neg, p.apply(ps.erf, *inner)))
+            return p.apply(ps.switch, p.apply(ps.gt, inner[0], p.constant(0.0)), tail, body)
+        case "Mul" | "TrueDiv" if any(_positive(p, y) for y in inner):
+            logs = [p.apply(ps.log, y) for y in inner]
+            return p.apply(ps.add if p.name(x) == "Mul" else ps.sub, *logs)
+    return None
+
+
+def _half_erfc(p: "Program", value: int) -> int | None:
+    """Return x if `value` is erfc(x) / 2, a normal tail."""
+    if p.name(value) == "Mul":
+        for half, other in (p.operands(value), p.operands(value)[::-1]):
+            if p.number(half) == 0.5 and p.name(other) == "Erfc":
+                return p.operands(other)[0]
+    return None
+
+
+def _positive(p: "Program", value: int) -> bool:
+    if value in p.data:
+        return bool(np.all(p.data[value] > 0))
+    name, operands = p.name(value), p.operands(value)
+    if name in ("Add", "Mul", "TrueDiv", "Reciprocal", "Sqrt"):
+        return all(_positive(p, x) for x in operands)
+    return name in _ALWAYS_POSITIVE
+
+
+def _below_one(p: "Program", value: int) -> bool:
+    return p.name(value) == "Sigmoid" or _half_erfc(p, value) is not None
+
+
+def _finite(p: "Program", value: int) -> bool:
+    if value in p.data:
+        return bool(np.isfinite(p.data[value]).all())
+    linear = p.name(value) in ("", "Add", "Sub", "Mul", "Neg", "Softplus")
+    return linear and all(_finite(p, x) for x in p.operands(value))

@@ -1,0 +1,144 @@
+"""A model as ebhb understands it: frozen, checked, and with a role for every variable."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from ..errors import ModelError
+from .checks import check_data, check_fixed, check_prior
+from .effects import EffectSpace
+from .frontends import resolve
+from .hyper import HyperSpace
+from .operations import Array
+from .reading import Reading, read
+from .roles import Roles, assign
+from .terms import Term
+
+
+class Structure:
+    """What every way of integrating starts from.
+
+    Attributes
+    ----------
+    source : the user's PyMC or Bambi model.
+    effects, observations : the variables inside the integral.
+    potentials : the Potentials inside the integral.
+    hyper : the hyperparameters that are not `fixed`, as a vector.
+    """
+
+    def __init__(self, source: Any, reading: Reading, roles: Roles, priors: Mapping[str, Variable]):
+        self.source, self.reading, self.roles, self.priors = source, reading, roles, priors
+        self.graph = reading.graph
+        self.fixed: dict[str, Array] = {
+            name: reading.reported[name].data
+            for name in roles.hyperparameters
+            if name not in reading.free
+        }
+        self.effects = tuple(reading.free[name] for name in roles.effects)
+        self.observations = tuple(reading.observed.values())
+        self.potentials = self._potentials("likelihood")
+        # A Potential is part of the hyperprior that it modifies, and is replaced with it.
+        self.hyper_potentials = {
+            name: x
+            for name, x in self._potentials("hyperprior").items()
+            if set(reading.parents(x)) - set(priors)
+        }
+        variables = [reading.free[name] for name in roles.hyperparameters if name in reading.free]
+        self.hyper = HyperSpace(self.graph, variables, list(self.hyper_potentials.values()))
+        self._spaces: dict[bool, EffectSpace] = {}
+
+    @classmethod
+    def of(
+        cls,
+        model: Any = None,
+        effects: Sequence[str] | None = None,
+        potentials: Mapping[str, str] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+    ) -> "Structure":
+        """Read a model. Roles are those of the model as written, whatever is fixed."""
+        source = resolve(model)
+        written = reading = read(source)
+        roles = assign(written, effects, potentials)
+        if fixed:
+            _check_names("fixed", fixed, roles.hyperparameters)
+            reading = read(source, fixed)
+            for name in fixed:
+                check_fixed(written, name, reading.reported[name].data)
+        check_data(reading)
+        structure = cls(source, reading, roles, {})
+        for effect in structure.effects:
+            check_prior(reading, effect, list(structure.potentials.values()))
+        return structure
+
+    def with_hyperpriors(self, priors: Mapping[str, Variable]) -> "Structure":
+        """Return the same model with other hyperpriors. Its points may mean something else."""
+        _check_names("hyperpriors", priors, list(self.hyper.slices))
+        priors = {**self.priors, **priors}
+        structure = Structure(
+            self.source, read(self.source, self.fixed, priors), self.roles, priors
+        )
+        pairs = zip(structure.observations, self.observations, strict=True)
+        structure.observations = tuple(
+            replace(new, value=old.value, kept=old.kept) for new, old in pairs
+        )
+        return structure
+
+    def with_data(
+        self, values: Mapping[str, Array] | None = None, kept: Mapping[str, Array] | None = None
+    ) -> "Structure":
+        """Return the same model for other observed `values`, or with only the `kept` rows.
+
+        `kept` is a flat mask over the elements of a variable's log density. The two structures
+        share points, coordinates for the effects, and all that has been compiled.
+        """
+        other = copy.copy(self)
+        other.__dict__.pop("likelihood_terms", None)
+        other.observations = tuple(
+            replace(
+                x, value=(values or {}).get(x.name, x.value), kept=(kept or {}).get(x.name, x.kept)
+            )
+            for x in self.observations
+        )
+        return other
+
+    def space(self, natural: bool = False) -> EffectSpace:
+        """Return coordinates for the effects: unconstrained unless `natural`."""
+        if natural not in self._spaces:
+            self._spaces[natural] = EffectSpace(self, natural)
+        return self._spaces[natural]
+
+    @cached_property
+    def likelihood_terms(self) -> list[Term]:
+        """The log likelihood over `space()`, Potentials included. Raises `Declined`."""
+        space = self.space()
+        terms = [term for x in self.observations for term in space.likelihood_terms(x)]
+        return terms + [
+            t for name, x in self.potentials.items() for t in space.potential_terms(name, x)
+        ]
+
+    @property
+    def rows(self) -> int:
+        """The number of observed values."""
+        sizes = [x.size for x in self.observations]
+        return int(np.sum(sizes or [self.graph.size(x) for x in self.potentials.values()]))
+
+    def _potentials(self, role: str) -> dict[str, Variable]:
+        return {
+            name: x
+            for name, x in self.reading.potentials.items()
+            if self.roles.potentials[name] == role
+        }
+
+
+def _check_names(argument: str, given: Mapping[str, Any], allowed: Sequence[str]) -> None:
+    for name in given:
+        if name not in allowed:
+            raise ModelError(
+                f"{argument}= names {name!r}, which is not a free hyperparameter. "
+                f"Choose from: {', '.join(allowed) or 'none'}."
+            )

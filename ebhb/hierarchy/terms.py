@@ -1,0 +1,321 @@
+"""Reads a log density as sums over rows of scalar kernels of a few affine predictors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.graph.basic import Constant, Variable
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+
+from ..errors import Declined
+from .affine import NONE, Affine
+from .graph import moved_inputs
+from .kernel import Kernel, Program
+from .linear import LinearReader
+from .operations import Array, kind
+
+_WIDEST_ROW = 64  # A nonlinear sum of more elements than this is not written out.
+
+type Element = tuple[Variable, Array]  # An expression, and the element that each row takes of it.
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """The vector `kernel(*predictors, *knowns)`, of `len(owner)` rows.
+
+    Attributes
+    ----------
+    source : the variable or Potential whose log density this is, or is a part of.
+    predictors : the inputs that have effects in them.
+    knowns : the inputs that depend on hyperparameters alone. One row stands for all.
+    owner : the element of the source's flattened log density that each row adds to.
+    """
+
+    source: str
+    kernel: Kernel
+    predictors: tuple[Affine, ...]
+    knowns: tuple[Affine, ...]
+    owner: Array
+
+    def __len__(self) -> int:
+        return len(self.owner)
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether the term is just its one predictor."""
+        return len(self.predictors) == 1 and self.kernel.output == self.kernel.inputs[0]
+
+
+class TermReader:
+    """Splits frozen expressions into `Term`s.
+
+    `whole` holds the expressions that the user wrote. Affine ones among them become predictors,
+    while the arithmetic inside a density, such as y - mu, goes into the kernel.
+    """
+
+    def __init__(self, linear: LinearReader, whole: set[Variable]):
+        self.linear, self.graph, self.whole = linear, linear.graph, whole
+        self._curved: dict[Variable, bool] = {}
+        self._sums: dict[Variable, bool] = {}
+
+    def terms(self, source: str, density: Variable, kept: Array | None = None) -> list[Term]:
+        """Return terms that add up to the `kept` elements of `density`, by default all."""
+        rows = np.arange(self.graph.size(density)) if kept is None else np.flatnonzero(kept)
+        pieces = self._split(density, rows, rows, [], 1.0)
+        return [self._term(source, *piece) for piece in pieces if len(piece[0])]
+
+    def elementwise(self, source: str, variable: Variable) -> Term:
+        """Return one term with a row for each element of `variable`."""
+        rows = np.arange(self.graph.size(variable))
+        return self._term(source, rows, [(ps.mul, (variable, rows))], 1.0)
+
+    def _term(self, source: str, owner: Array, factors: list, sign: float) -> Term:
+        writer = _KernelWriter(self, source)
+        value = writer.program.constant(sign)
+        for op, element in factors:
+            value = writer.program.apply(op, value, writer.value(*element))
+        inputs = {x: a for x, a in writer.inputs.items() if x in writer.program.reads[value]}
+        predictors = {x: a for x, a in inputs.items() if (a.effect != NONE).any()}
+        knowns = {x: a for x, a in inputs.items() if x not in predictors}
+        spread = np.zeros(len(owner), dtype=int)
+        return Term(
+            source,
+            Kernel(writer.program, [*predictors, *knowns], value),
+            tuple(a if len(a) == len(owner) else a.take(spread) for a in predictors.values()),
+            tuple(knowns.values()),
+            owner,
+        )
+
+    def _split(
+        self, variable: Variable, at: Array, owner: Array, factors: list, sign: float
+    ) -> Iterator[tuple[Array, list, float]]:
+        """Open up sums, so that each of their summands is a row and touches few effects."""
+        node = variable.owner
+        if not self._holds_sum(variable):
+            yield owner, [*factors, (ps.mul, (variable, at))], sign
+            return
+
+        def select(rows: Array) -> list:
+            return [(op, (x, i if len(i) == 1 else i[rows])) for op, (x, i) in factors]
+
+        at, name = np.broadcast_to(at, owner.shape), kind(node)
+        if name == "Sum":
+            members = self.members(variable)[at]
+            rows = np.repeat(np.arange(len(at)), members.shape[1])
+            yield from self._split(node.inputs[0], members.ravel(), owner[rows], select(rows), sign)
+        elif moved_inputs(node):
+            for part, positions in self.sources(variable, at):
+                rows = np.flatnonzero(positions != NONE)
+                yield from self._split(part, positions[rows], owner[rows], select(rows), sign)
+        elif name in ("Mul", "TrueDiv"):
+            (part,) = self.linear.operands(variable)
+            op = ps.mul if name == "Mul" else ps.true_div
+            others = [(op, self.operand(variable, x, at)) for x in node.inputs if x is not part]
+            yield from self._split(*self.operand(variable, part, at), owner, factors + others, sign)
+        else:
+            for position, part in enumerate(node.inputs, 1):
+                flip = -1 if name != "Add" and position == len(node.inputs) else 1
+                yield from self._split(
+                    *self.operand(variable, part, at), owner, factors, flip * sign
+                )
+
+    def _holds_sum(self, variable: Variable) -> bool:
+        if variable not in self._sums:
+            name = kind(variable.owner)
+            linear = name in ("Add", "Sub", "Neg", "Mul", "TrueDiv")
+            self._sums[variable] = not self.linear.is_affine(variable) and (
+                name == "Sum"
+                or (linear or bool(moved_inputs(variable.owner)))
+                and any(map(self._holds_sum, self.linear.operands(variable)))
+            )
+        return self._sums[variable]
+
+    def is_input(self, variable: Variable) -> bool:
+        """Tell whether `variable` enters a kernel whole, as a predictor or a known."""
+        if not self.linear.has_effects(variable):
+            return not self._is_curved(variable)
+        if not self.linear.is_affine(variable):
+            return False
+        node = variable.owner
+        return (
+            node is None
+            or variable in self.whole
+            or not (isinstance(node.op, Elemwise) or moved_inputs(node))
+        )
+
+    def _is_curved(self, variable: Variable) -> bool:
+        """Tell whether a link such as a sigmoid lies within reach, for a log to cancel."""
+        if variable not in self._curved:
+            node = variable.owner
+            parts = self.linear.operands(variable)
+            elementwise = node is not None and isinstance(node.op, Elemwise)
+            self._curved[variable] = (elementwise and not parts) or (
+                (elementwise or bool(node and moved_inputs(node)))
+                and any(map(self._is_curved, parts))
+            )
+        return self._curved[variable]
+
+    def operand(self, variable: Variable, part: Variable, at: Array) -> Element:
+        """Return the elements of `part` that broadcast to the elements `at` of `variable`."""
+        graph = self.graph
+        if graph.size(part) == graph.size(variable):
+            return part, at
+        if graph.size(part) == 1 and not self.linear.has_effects(part):
+            return part, np.zeros(1, dtype=int)
+        return part, _follow(
+            np.broadcast_to(graph.positions(part), graph.shape(variable)).ravel(), at
+        )
+
+    def sources(
+        self, variable: Variable, at: Array, indices: dict[Variable, Array] | None = None
+    ) -> Iterator[Element]:
+        """Yield each input of a rearrangement, with the elements that it supplies to `at`."""
+        origins, start = _follow(self.graph.origins(variable, indices), at), 0
+        for part in moved_inputs(variable.owner):
+            stop = start + self.graph.size(part)
+            if (own := (origins >= start) & (origins < stop)).any():
+                yield part, np.where(own, origins - start, NONE)
+            start = stop
+
+    def members(self, variable: Variable) -> Array:
+        """For a reduction, list in row i the positions of the elements that make element i."""
+        (part,) = variable.owner.inputs
+        axes = variable.owner.op.axis
+        axes = tuple(range(part.ndim)) if axes is None else axes
+        last = np.moveaxis(self.graph.positions(part), axes, range(-len(axes), 0))
+        return last.reshape(self.graph.size(variable), -1)
+
+
+class _KernelWriter:
+    """Writes the scalar program for chosen elements of an expression."""
+
+    def __init__(self, reader: TermReader, source: str):
+        self.reader, self.graph, self.source = reader, reader.graph, source
+        self.program = Program()
+        self.inputs: dict[int, Affine] = {}
+        self._values: dict[Variable, list[tuple[Array, int]]] = {}
+
+    def value(self, variable: Variable, at: Array) -> int:
+        seen = self._values.setdefault(variable, [])
+        for earlier, value in seen:
+            if earlier is at or np.array_equal(earlier, at):
+                return value
+        value = self._write(variable, at)
+        seen.append((at, value))
+        return value
+
+    def _write(self, variable: Variable, at: Array) -> int:
+        reader, program, node = self.reader, self.program, variable.owner
+        if isinstance(variable, Constant):
+            return program.constant(np.ravel(variable.data)[at])
+        if not reader.linear.has_effects(variable) and len(at) > 1 and (at == at[0]).all():
+            return self.value(variable, at[:1])
+        if reader.is_input(variable):
+            affine = reader.linear.affine(variable)
+            same = len(at) == len(affine) and np.array_equal(at, np.arange(len(at)))
+            return self._input((affine if same else affine.take(at)).compact())
+        if kind(node) == "ScalarFromTensor":
+            return self.value(node.inputs[0], at)
+        if isinstance(node.op, Elemwise) and len(node.outputs) == 1:
+            operands = [self.value(*reader.operand(variable, x, at)) for x in node.inputs]
+            return program.apply(node.op.scalar_op, *operands)
+        if moved := moved_inputs(node):
+            chosen = [x for x in node.inputs[len(moved) :] if not isinstance(x, Constant)]
+            return self._indexed(variable, at, chosen) if chosen else self._moved(variable, at)
+        if isinstance(node.op, CAReduce):
+            members = self._narrow(reader.members(variable))
+            values = [self.value(node.inputs[0], _follow(column, at)) for column in members.T]
+            op = {"All": ps.and_, "Any": ps.or_}.get(kind(node), node.op.scalar_op)
+            return reduce(lambda x, y: program.apply(op, x, y), values)
+        if kind(node) == "Dot":
+            return self._dot(variable, at)
+        raise Declined(
+            f"the effects reach {self.source!r} through {node.op}, which is not row by row"
+        )
+
+    def _input(self, affine: Affine) -> int:
+        for value, earlier in self.inputs.items():
+            alike = earlier.matrix.shape == affine.matrix.shape
+            if alike and np.array_equal(earlier.fingerprint(), affine.fingerprint()):
+                return value
+        value = self.program.input()
+        self.inputs[value] = affine
+        return value
+
+    def _moved(self, variable: Variable, at: Array, indices: dict | None = None) -> int:
+        result = None
+        for part, positions in self.reader.sources(variable, at, indices):
+            value = self.value(part, positions)
+            if result is not None:
+                value = self.program.apply(
+                    ps.switch, self.program.constant(positions != NONE), value, result
+                )
+            result = value
+        return self.program.constant(0.0) if result is None else result
+
+    def _indexed(self, variable: Variable, at: Array, chosen: list[Variable]) -> int:
+        """Write `means[k]`, where k is a discrete effect, as a switch over its values."""
+        node, program = variable.owner, self.program
+        table, *indices = node.inputs
+        if len(chosen) > 1 or getattr(node.op, "idx_list", None) != tuple(range(len(indices))):
+            raise Declined(f"effects index a table in {self.source!r} along several axes")
+        (index,) = chosen
+        shape, positions = self.graph.shape(index), self.graph.positions(index)
+        positions = positions.reshape(shape + (1,) * (table.ndim - len(indices)))
+        positions = np.broadcast_to(positions, self.graph.shape(variable)).ravel()
+        which = self.value(index, _follow(positions, at))
+        result = None
+        for k in self._narrow(np.arange(self.graph.shape(table)[indices.index(index)])):
+            value = self._moved(variable, at, {index: np.full(shape, k)})
+            if result is not None:
+                value = program.apply(
+                    ps.switch, program.apply(ps.eq, which, program.constant(k)), value, result
+                )
+            result = value
+        assert result is not None
+        return result
+
+    def _dot(self, variable: Variable, at: Array) -> int:
+        left, right = variable.owner.inputs
+        rows, columns = np.broadcast_arrays(
+            self.graph.positions(left)[..., :, None, :],
+            np.swapaxes(self.graph.positions(right), -1, -2)[..., None, :, :],
+        )
+        rows, columns = (x.reshape(-1, x.shape[-1]) for x in (rows, columns))
+        for data, positions in ((left, rows), (right, columns)):
+            if isinstance(data, Constant):
+                # Zeros are skipped, so a one-hot matrix costs what an index does.
+                used = np.ravel(data.data)[positions] != 0
+                order = np.argsort(~used, axis=1, kind="stable")[:, : used.sum(1).max(initial=1)]
+                rows, columns = (np.take_along_axis(x, order, 1) for x in (rows, columns))
+                used = np.take_along_axis(used, order, 1)
+                break
+        else:
+            used = np.ones(rows.shape, dtype=bool)
+        total, program = self.program.constant(0.0), self.program
+        for row, column, on in zip(self._narrow(rows).T, columns.T, used.T, strict=True):
+            factors = [
+                self.value(x, _follow(np.where(on, i, NONE), at))
+                for x, i in ((left, row), (right, column))
+            ]
+            product = program.apply(ps.mul, *factors)
+            total = program.apply(
+                ps.add,
+                total,
+                program.apply(ps.switch, program.constant(on[at]), product, program.constant(0.0)),
+            )
+        return total
+
+    def _narrow(self, members: Array) -> Array:
+        if members.shape[-1] > _WIDEST_ROW:
+            raise Declined(
+                f"a row of {self.source!r} combines {members.shape[-1]} nonlinear functions of "
+                f"the effects, and the limit is {_WIDEST_ROW}"
+            )
+        return members
+
+
+def _follow(positions: Array, at: Array) -> Array:
+    return np.where(at == NONE, NONE, positions[at])

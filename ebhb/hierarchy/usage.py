@@ -1,0 +1,184 @@
+"""How a variable is used downstream: whether a scale multiplies it, or each row takes one element."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+
+from .graph import Graph, is_random, moved_inputs, postorder
+from .operations import Array, kind
+from .reading import Free, Reading
+from .source import to_numpy
+
+UNUSED, MIXED = -1, -2
+
+
+class Labels:
+    """Traces, for each element of an expression, which one element of a variable it depends on.
+
+    A label is that element's number, `UNUSED` or `MIXED`.
+    """
+
+    def __init__(self, graph: Graph, seeds: dict[Variable, Array]):
+        self.graph, self._seeds = graph, set(seeds)
+        self._labels: dict[Variable, Array | None] = dict(seeds)
+
+    def __call__(self, variable: Variable) -> Array:
+        """Return the labels, in the shape of `variable`."""
+        for x in postorder(variable, self._labels):
+            used = x.owner is not None and not self._seeds.isdisjoint(self.graph.symbols(x))
+            self._labels[x] = self._trace(x) if used else None
+        labels = self._labels[variable]
+        return np.broadcast_to(UNUSED if labels is None else labels, self.graph.shape(variable))
+
+    def _trace(self, variable: Variable) -> Array:
+        node, shape = variable.owner, self.graph.shape(variable)
+        live = [x for x in node.inputs if self._labels[x] is not None]
+        moved = moved_inputs(node)
+        if isinstance(node.op, Elemwise):
+            return self._merge([self(x) for x in live])
+        if moved and all(isinstance(x, Constant) for x in node.inputs[len(moved) :]):
+            flat = np.concatenate([self(x).ravel() for x in moved])
+            return flat[self.graph.origins(variable)].reshape(shape)
+        if isinstance(node.op, CAReduce):
+            return _reduce(self(live[0]), node.op.axis)
+        if kind(node) == "Dot" and all(x.ndim == 2 for x in node.inputs):
+            left, right = node.inputs
+            if isinstance(left, Constant):
+                return _through(left.data, self(right))
+            if isinstance(right, Constant):
+                return _through(right.data.T, self(left).T).T
+        if is_random(node) and shape:
+            # A multivariate row takes whole vectors; a mixture's row takes all its components.
+            core = tuple(range(-node.op.ndim_supp, 0))
+            parts = [self(x) for x in live]
+            parts = [_reduce(x, -1) if kind(node) == "CategoricalRV" else x for x in parts]
+            if all(x.ndim <= len(shape) for x in parts) and _broadcasts(shape, parts):
+                merged = np.broadcast_to(self._merge(parts), shape)
+                return np.expand_dims(_reduce(merged, core), core)
+        return np.array(MIXED)
+
+    @staticmethod
+    def _merge(parts: Sequence[Array]) -> Array:
+        return parts[0] if len(parts) == 1 else _reduce(np.stack(np.broadcast_arrays(*parts)), 0)
+
+
+def _broadcasts(shape: tuple[int, ...], parts: Sequence[Array]) -> bool:
+    return all(a in (1, b) for x in parts for a, b in zip(x.shape[::-1], shape[::-1], strict=False))
+
+
+def _reduce(labels: Array, axis: int | tuple[int, ...] | None) -> Array:
+    highest = labels.max(axis, initial=UNUSED, keepdims=True)
+    differs = ((labels != highest) & (labels != UNUSED)).any(axis)
+    return np.where(differs, MIXED, highest.reshape(differs.shape))
+
+
+def _through(matrix: Array, labels: Array) -> Array:
+    """Label `matrix @ x`. Only zeros and ones select; other numbers are covariates."""
+    if not ((matrix == 0) | (matrix == 1)).all():
+        return np.array(MIXED)
+    columns = [_reduce(np.where(matrix != 0, column, UNUSED), 1) for column in labels.T]
+    return np.stack(columns, axis=1)
+
+
+def one_element_a_row(graph: Graph, variable: Free, consumers: Sequence[Variable]) -> bool:
+    """Tell whether each row of the `consumers` uses one element, or one row, of `variable`."""
+    users = [x for x in consumers if variable.symbol in graph.symbols(x)]
+    for axis in {0, len(variable.shape) - 1}:
+        labels = Labels(graph, {variable.symbol: np.indices(variable.shape, sparse=True)[axis]})
+        found = np.concatenate([labels(x).ravel() for x in users] or [[MIXED]])
+        used = found[found != UNUSED]
+        if len(used) and MIXED < used.min() < used.max():
+            return True
+    return False
+
+
+def scaled_variables(reading: Reading, consumers: Sequence[Variable]) -> set[str]:
+    """Name the variables that a free scale multiplies, as `z` in `tau * z`."""
+    scaled: set[str] = set()
+    free = {variable.symbol: variable for variable in reading.free.values()}
+    for product in ancestors(consumers):
+        if kind(product.owner) not in ("Mul", "TrueDiv", "Dot"):
+            continue
+        factors = [x for x in _factors(product) if reading.graph.symbols(x[0])]
+        for position, (factor, divides) in enumerate(factors):
+            symbols = reading.graph.symbols(factor)
+            if divides or len(symbols) > 1 or len(factors) == 1:
+                continue
+            variable = free[next(iter(symbols))]
+            others = [x for i, (x, _) in enumerate(factors) if i != position]
+            if variable.name not in scaled and not variable.flat and _is_linear(factor):
+                scales = [[free[s] for s in reading.graph.symbols(x)] for x in others]
+                if _is_scaled(reading.graph, variable, factor, product, others, scales):
+                    scaled.add(variable.name)
+    return scaled
+
+
+def _factors(variable: Variable, divides: bool = False) -> Iterator[tuple[Variable, bool]]:
+    node = variable.owner
+    if kind(node) == "Dot":
+        yield from ((x, divides) for x in node.inputs)
+    elif kind(node) in ("Mul", "TrueDiv"):
+        for position, x in enumerate(node.inputs):
+            flipped = divides != (kind(node) == "TrueDiv" and position == 1)
+            yield from [(x, flipped)] if kind(x.owner) == "Dot" else _factors(x, flipped)
+    else:
+        yield variable, divides
+
+
+def _is_linear(variable: Variable) -> bool:
+    """Tell whether an expression of one variable only moves, weights and adds its elements."""
+    for x in ancestors([variable]):
+        name, inputs = kind(x.owner), x.owner.inputs if x.owner else []
+        constants = sum(isinstance(part, Constant) for part in inputs)
+        weighted = name in ("Mul", "Dot") or (name == "TrueDiv" and isinstance(inputs[1], Constant))
+        added = name in ("Add", "Sub", "Neg", "Sum", "CumOp", "Cast") and not constants
+        if x.owner and not (moved_inputs(x.owner) or added or (weighted and constants)):
+            return False
+    return True
+
+
+def _is_scaled(
+    graph: Graph,
+    variable: Free,
+    factor: Variable,
+    product: Variable,
+    others: list[Variable],
+    scales: list[list[Free]],
+) -> bool:
+    """Decide whether `others`, which depend on `scales`, act as the prior scale of `variable`."""
+    parents = [x for group in scales for x in group if x is not variable]
+    if any(x.discrete and x.size == variable.size for x in parents):
+        return True
+    if variable.size == 1:
+        # Either of two scalars could scale the other, so only a standard normal is scaled.
+        standard = variable.family == "Normal" and [
+            np.ravel(getattr(x, "data", np.nan))[0] for x in variable.parameters
+        ] == [0, 1]
+        positive = all(
+            kind(x.owner) == "Exp" or all(s.transform for s in group)
+            for x, group in zip(others, scales, strict=True)
+        )
+        return standard and positive and bool(parents) and all(graph.size(x) == 1 for x in others)
+    smaller = [x.size < variable.size or x.family == "LKJCholeskyCov" for x in parents]
+    if not any(smaller) or any(
+        x.size > variable.size and not ok for x, ok in zip(parents, smaller, strict=True)
+    ):
+        return False
+    if kind(product.owner) == "Dot":
+        # A covariance factor is square; a basis that bends with a parameter is not a scale.
+        rows, columns = graph.shape(others[0])[-2:]
+        return rows == columns
+    varying = [x for x in others if graph.size(x) > 1]
+    if not varying or graph.size(product) == variable.size == graph.size(factor):
+        return True
+    # A prior scale is the same in all the rows that share an element; a curve in time is not.
+    inputs = sorted({s for x in (factor, *varying) for s in graph.symbols(x)}, key=str)
+    rng = np.random.default_rng(0)
+    values = [rng.uniform(0.2, 0.8, graph.shape(x)).astype(x.dtype) for x in inputs]
+    with np.errstate(all="ignore"):
+        own, *rest = np.broadcast_arrays(*to_numpy(inputs, [factor, *varying])(*values))
+    pairs = own + 1j * np.prod(rest, axis=0)
+    return len(np.unique(pairs)) == len(np.unique(own)) <= variable.size

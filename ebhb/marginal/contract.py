@@ -1,0 +1,114 @@
+"""What every way of integrating provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+
+from ..hierarchy.affine import Affine
+from ..hierarchy.effects import EffectSpace
+from ..hierarchy.operations import Array
+from ..hierarchy.structure import Structure
+from ..hierarchy.terms import Term
+from .laws import Law
+from .optimise import Optimum, maximise
+from .starts import generic_starts
+from .transformed import transformed
+
+
+class Marginal(ABC):
+    """A hierarchy with its effects integrated out.
+
+    A point is a vector of `structure.hyper`, and `points` has one in each row. The constructor
+    raises `Declined`, with the reason, if the method does not apply; it should be quick, as
+    `describe` calls it. Callers silence NumPy's floating-point warnings, and read NaN as -inf.
+
+    Attributes
+    ----------
+    name : the value of `integration=` that chooses this method.
+    exact : whether the value is exact, or is made so by `refined`. Only then may HB collapse.
+    space : the coordinates of the effects that `laws` and `draw` use.
+    cost : about how many microseconds a value takes, judged from sizes and never from a clock,
+        since choices made from it must be reproducible.
+    """
+
+    name: ClassVar[str]
+    exact: bool = True
+    space: EffectSpace
+    cost: float
+
+    def __init__(self, structure: Structure):
+        self.structure = structure
+
+    @abstractmethod
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        """Return log m(y | point), with every constant, and its gradient."""
+
+    def value(self, point: Array) -> float:
+        """Return log m(y | point)."""
+        return self.value_and_gradient(point)[0]
+
+    def values(self, points: Array) -> Array:
+        """Return log m(y | point) for each of `points`."""
+        return np.array([self.value(point) for point in points])
+
+    def information(self, point: Array) -> Array | None:
+        """Return a cheap estimate of minus the Hessian, or None to have it found by differences.
+
+        It steers the search and must vanish where the Hessian does, as towards a boundary.
+        Standard errors do not rest on it: they are found by differences when first asked for.
+        """
+        return None
+
+    @abstractmethod
+    def draw(self, points: Array, rng: np.random.Generator) -> Array:
+        """Draw θ from its conditional once at each of `points`, which often repeat."""
+
+    @abstractmethod
+    def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
+        """Return each target's conditional laws, as arrays of shape (points, rows).
+
+        None means that the method cannot give them, and draws are used instead.
+        """
+
+    def laws(self, targets: Sequence[Term], points: Array) -> list[Law | None]:
+        """As `affine_laws`, for any row-by-row functions of the effects."""
+        simple = [target for target in targets if len(target.predictors) == 1]
+        found = self.affine_laws([target.predictors[0] for target in simple], points)
+        laws = {
+            target: law if target.is_affine else transformed(law, target, self.space, points)
+            for target, law in zip(simple, found, strict=True)
+            if law is not None
+        }
+        return [laws.get(target) for target in targets]
+
+    def starts(self) -> list[Array]:
+        """Return points, taken from the data, from which to search for the maximum."""
+        return generic_starts(self.structure)
+
+    def maximum(self, starts: Sequence[Array], max_iterations: int) -> Optimum:
+        """Return the global maximum. A method with a better search than the usual replaces it."""
+        return maximise(self, self.structure.hyper, starts, max_iterations)
+
+    def refined(self, points: Array, covariance: Array | None = None) -> "Marginal | None":
+        """Check the integration error at `points`; if it matters, return a better marginal.
+
+        EB passes its estimate and the estimate's covariance. HB passes points from across the
+        posterior. Either then starts again with what is returned, until that is None.
+        """
+        return None
+
+    def notes(self) -> dict[str, float]:
+        """Return figures on the accuracy of the integration, for the diagnostics of a fit."""
+        return {}
+
+    def fork(self) -> Self:
+        """Return a marginal that another thread can use. One that keeps no state is its own."""
+        return self
+
+    def with_data(
+        self, values: Mapping[str, Array] | None = None, kept: Mapping[str, Array] | None = None
+    ) -> "Marginal":
+        """Return the same marginal for other data; see `Structure.with_data`."""
+        return type(self)(self.structure.with_data(values, kept))

@@ -1,0 +1,71 @@
+"""The likelihood itself, for a model that has no effects or was collapsed by hand."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import Declined
+from ..hierarchy.affine import Affine
+from ..hierarchy.effects import EffectSpace
+from ..hierarchy.operations import Array
+from ..hierarchy.structure import Structure
+from ..hierarchy.terms import Term
+from .contract import Marginal
+from .laws import Law
+
+
+class KnownTerms:
+    """The total of terms that have no effects in them, as a function of a point."""
+
+    def __init__(self, space: EffectSpace, terms: Sequence[Term]):
+        if any(term.predictors for term in terms):
+            raise Declined("a term depends on the effects")
+        self.terms = terms
+        self.known = space.known([x for term in terms for x in term.knowns])
+
+    def values(self, points: Array) -> Array:
+        """Return the total at a point, or at each of points in rows."""
+        inputs, total = iter(self.known(points)), np.zeros(points.shape[:-1])
+        for term in self.terms:
+            (value,) = term.kernel.derivatives(())(*(next(inputs) for _ in term.knowns))
+            total = total + np.broadcast_to(value, (*points.shape[:-1], len(term))).sum(-1)
+        return total
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        """Return the total at a point, and its gradient."""
+        inputs, total, gradients = iter(self.known(point)), 0.0, []
+        for term in self.terms:
+            function = term.kernel.derivatives((), *((i,) for i in range(len(term.knowns))))
+            results = function(*(next(inputs) for _ in term.knowns))
+            value, *partials = (np.broadcast_to(x, len(term)) for x in results)
+            total += value.sum()
+            gradients += partials
+        return total, self.known.pullback(point, gradients)
+
+
+class Direct(Marginal):
+    """Nothing to integrate."""
+
+    name = "none"
+
+    def __init__(self, structure: Structure):
+        super().__init__(structure)
+        self.space = structure.space()
+        self._terms = KnownTerms(self.space, structure.likelihood_terms)
+        self.cost = 60 + 0.05 * structure.rows
+
+    def value(self, point: Array) -> float:
+        return float(self._terms.values(point))
+
+    def values(self, points: Array) -> Array:
+        chunks = np.array_split(points, 1 + len(points) * self.structure.rows // 200_000)
+        return np.concatenate([self._terms.values(chunk) for chunk in chunks if len(chunk)])
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        return self._terms.value_and_gradient(point)
+
+    def draw(self, points: Array, rng: np.random.Generator) -> Array:
+        return np.zeros((len(points), 0))
+
+    def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
+        return [None] * len(targets)

@@ -1,0 +1,181 @@
+"""Climbs to a local maximum by quasi-Newton steps that do not depend on the units."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ..hierarchy.operations import Array
+
+CHEAP = 2_000  #: Microseconds a value, below which thoroughness costs nothing that is noticed.
+_LONGEST_STEP = 4.0  # In a bounded coordinate, such as a log scale.
+_FLATTEST = 1e-13
+
+
+class Objective(Protocol):
+    """A function of a point to maximise. A `Marginal` is one."""
+
+    cost: float
+
+    def value(self, point: Array) -> float: ...
+
+    def values(self, points: Array) -> Array: ...
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]: ...
+
+    def information(self, point: Array) -> Array | None: ...
+
+
+@dataclass
+class Climb:
+    """Where a climb stands. `information` is minus the Hessian, or an estimate of it."""
+
+    point: Array
+    value: float
+    gradient: Array
+    information: Array
+    iterations: int = 0
+    converged: bool = False
+    #: The greatest curvature seen along each coordinate, against which flatness is judged.
+    steepest: Array | float = 0.0
+
+
+def noise(value: float) -> float:
+    """Return the change in a log likelihood that rounding could explain."""
+    return 1e-10 + 1e-13 * abs(value)
+
+
+def whitening(information: Array, bounded: Array) -> Array:
+    """Return B with B B' the inverse of `information`, once that is made positive definite."""
+    diagonal = np.abs(np.diag(information))
+    scale = np.sqrt(
+        np.where(bounded, np.maximum(diagonal, _FLATTEST), np.where(diagonal > 0, diagonal, 1))
+    )
+    values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
+    return vectors / np.sqrt(np.maximum(np.abs(values), _FLATTEST)) / scale[:, None]
+
+
+def information_at(
+    objective: Objective, point: Array, gradient: Array, bounded: Array, guess: Array | None = None
+) -> Array:
+    """Return minus the Hessian, by differences of gradients along the axes of a `guess` at it."""
+    central = guess is not None and objective.cost < CHEAP
+    if guess is None:
+        axes = np.diag(np.where(bounded, 1.0, np.maximum(np.abs(point), 1.0)))
+    else:
+        axes = whitening(guess, bounded)
+        axes = axes / np.maximum(np.abs(axes[bounded]).max(0, initial=0.0), 1.0)
+    steps, changes = np.empty_like(axes), np.empty_like(axes)
+    for k, axis in enumerate(axes.T):
+        step = 1e-4 * axis
+        for _ in range(5):
+            change = gradient - objective.value_and_gradient(point + step)[1]
+            # The step, in standard errors, is the root of this.
+            bend = abs(change @ step)
+            if not bend < 1e-2:
+                step = step * (1e-3 / np.sqrt(bend) if np.isfinite(bend) else 1e-3)
+            elif bend < 1e-16 and guess is None and not step[bounded].any():
+                step = step * 1e4
+            else:
+                break
+        else:
+            change = gradient - objective.value_and_gradient(point + step)[1]
+        if central:
+            other = objective.value_and_gradient(point - step)[1] - gradient
+            change = (change + other) / 2 if np.isfinite(other).all() else change
+        steps[:, k], changes[:, k] = step, np.nan_to_num(change, posinf=0.0, neginf=0.0)
+    inverse = np.linalg.inv(steps)
+    along = steps.T @ changes
+    return inverse.T @ ((along + along.T) / 2) @ inverse
+
+
+def climb(
+    objective: Objective,
+    start: Array,
+    bounded: Array,
+    max_iterations: int,
+    information: Array | None = None,
+    tolerance: float = 1e-11,
+) -> Climb:
+    """Climb from `start` until a Newton step would gain less than `tolerance`.
+
+    A converged climb has freshly measured `information`. Towards a boundary it stops on the
+    plateau, where nothing is left to gain.
+    """
+    value, gradient = objective.value_and_gradient(start)
+    if not (np.isfinite(value) and np.isfinite(gradient).all()):
+        return Climb(start, -np.inf, gradient, np.eye(len(start)))
+    # A first difference along raw axes is too rough to be the last.
+    fresh, age = False, 0
+    if information is None:
+        information = _curvature(objective, start, gradient, bounded, None)
+    state = Climb(start, value, gradient, information)
+    while True:
+        axes = whitening(state.information, bounded)
+        step = axes @ (axes.T @ state.gradient)
+        gain = state.gradient @ step / 2
+        state.steepest = np.maximum(state.steepest, np.abs(np.diag(state.information)))
+        stalled = gain < tolerance
+        if not stalled and state.iterations >= max_iterations:
+            return state
+        if not stalled:
+            state.iterations += 1
+            stalled = not _step(objective, state, axes, bounded)
+            fresh, age = fresh and stalled, age + 1
+        if stalled and fresh:
+            state.converged = gain < max(1e-6, 100 * noise(state.value))
+            return state
+        if stalled or age > 10 + 2 * len(start):
+            state.information = _curvature(
+                objective, state.point, state.gradient, bounded, state.information
+            )
+            fresh, age = True, 0
+
+
+def _curvature(
+    objective: Objective, point: Array, gradient: Array, bounded: Array, guess: Array | None
+) -> Array:
+    own = objective.information(point)
+    return information_at(objective, point, gradient, bounded, guess) if own is None else own
+
+
+def _step(objective: Objective, state: Climb, axes: Array, bounded: Array) -> bool:
+    """Take one step with a line search, and update the curvature by BFGS. Report success."""
+    # Each axis is cut back alone, so that one flat direction does not hold up the others.
+    reach = np.abs(axes[bounded]).max(0, initial=0.0)
+    limit = _LONGEST_STEP / np.maximum(reach, 1e-300)
+    step = axes @ np.clip(axes.T @ state.gradient, -limit, limit)
+    step /= max(1.0, np.abs(step[bounded]).max(initial=0.0) / _LONGEST_STEP)
+    slope, length = state.gradient @ step, 1.0
+    for _ in range(30):
+        value, gradient = objective.value_and_gradient(state.point + length * step)
+        usable = np.isfinite(value) and np.isfinite(gradient).all()
+        if usable and value > state.value + 1e-4 * length * slope:
+            break
+        # Where rounding hides the gain, a slope that has flattened shows it.
+        if usable and value > state.value - noise(value) and abs(gradient @ step) < 0.5 * slope:
+            break
+        if length * slope < noise(state.value):
+            return False
+        parabola = slope * length / (2 * (state.value + slope * length - value)) if usable else 0.0
+        length *= np.clip(parabola, 0.1, 0.5)
+    else:
+        return False
+    # A slope that is still steep means an exponential approach, which doubling shortens.
+    while 1 <= length < 1e6 and gradient @ step > 0.25 * slope:
+        if 2 * length * np.abs(step[bounded]).max(initial=0.0) > 1.5 * _LONGEST_STEP:
+            break
+        further, its_gradient = objective.value_and_gradient(state.point + 2 * length * step)
+        if not (further > value and np.isfinite(further) and np.isfinite(its_gradient).all()):
+            break
+        length, value, gradient = 2 * length, further, its_gradient
+    step, change = length * step, state.gradient - gradient
+    root = np.linalg.inv(axes)
+    information = root.T @ root
+    pushed = information @ step
+    if change @ step > 0:
+        information += np.outer(change, change) / (change @ step)
+        information -= np.outer(pushed, pushed) / (step @ pushed)
+    state.point, state.value, state.gradient = state.point + step, value, gradient
+    state.information = information
+    return True

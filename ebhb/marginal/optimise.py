@@ -1,0 +1,131 @@
+"""Finds the global maximum over the hyperparameters, boundary included."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import ConvergenceError
+from ..hierarchy.hyper import HyperSpace
+from ..hierarchy.operations import Array
+from .boundary import Edges, edges
+from .newton import CHEAP, Climb, Objective, climb, noise
+
+_MOST_RESTARTS = 6
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """A maximum, which may lie at infinity.
+
+    Attributes
+    ----------
+    point : where to evaluate the conditional: the limit, or as near it as the method is stable.
+    limit : the maximum, so far along each of `rays` that doubles cannot tell it from the limit.
+    near : a point as good as `limit` to within rounding, from which a search can come back.
+    rays : directions, in rows, in which the maximum lies at infinity.
+    flat : directions, in rows, that the objective cannot tell apart.
+    covariance : the inverse information, across the directions that are neither.
+    rivals : the value that each search ended at.
+    """
+
+    point: Array
+    value: float
+    gradient: Array
+    covariance: Array
+    limit: Array
+    near: Array
+    rays: Array
+    flat: Array
+    iterations: int = 0
+    rivals: tuple[float, ...] = ()
+
+    @classmethod
+    def at(
+        cls, point: Array, value: float, covariance: Array, gradient: Array | None = None
+    ) -> "Optimum":
+        """Describe an interior point that was found in some other way."""
+        none = np.zeros((0, len(point)))
+        gradient = np.zeros(len(point)) if gradient is None else gradient
+        return cls(point, value, gradient, covariance, point, point, none, none)
+
+
+def maximise(
+    objective: Objective, hyper: HyperSpace, starts: Sequence[Array], max_iterations: int = 500
+) -> Optimum:
+    """Return the highest maximum that climbs from `starts` and scans along the scales can find.
+
+    Its value is -inf if the objective is nowhere finite. Raises `ConvergenceError`.
+    """
+    bounded = hyper.bounded
+    heights = np.nan_to_num(objective.values(np.array(starts)), nan=-np.inf, neginf=-np.inf)
+    order = np.argsort(-heights)
+    origin = starts[order[0]]
+    if not hyper.size or not np.isfinite(heights.max()):
+        return Optimum.at(origin, float(heights.max()), np.zeros((hyper.size, hyper.size)))
+    climbs = [climb(objective, origin, bounded, max_iterations)]
+    for index in order[1:]:
+        if np.isfinite(heights[index]) and (objective.cost < CHEAP / 10 or not climbs[0].converged):
+            if not (climbs[0].converged and _same_hill(objective, starts[index], climbs[0])):
+                climbs.append(climb(objective, starts[index], bounded, max_iterations))
+    for _ in range(_MOST_RESTARTS):
+        best = max(climbs, key=lambda x: x.value + 1e-7 * x.converged)
+        found = edges(objective, best, origin, bounded)
+        higher = _scan(objective, best, found, bounded)
+        if higher is None or best.iterations >= max_iterations:
+            break
+        climbs.append(climb(objective, higher, bounded, max_iterations))
+    if not (best.converged or found.settled):
+        with np.printoptions(precision=6):
+            values = ", ".join(f"{name} = {x}" for name, x in hyper.natural(best.point).items())
+            raise ConvergenceError(
+                f"The search for the maximum stopped after {best.iterations} iterations at "
+                f"{values}, where the gradient is {best.gradient}. Raise max_iterations, give "
+                "these variables an initval nearer the answer, or hold some with fixed=."
+            )
+    return Optimum(
+        found.point,
+        found.value,
+        found.gradient,
+        found.covariance,
+        found.limit,
+        best.point,
+        found.rays,
+        found.flat,
+        sum(x.iterations for x in climbs),
+        tuple(x.value for x in climbs if x.converged),
+    )
+
+
+def _same_hill(objective: Objective, start: Array, top: Climb) -> bool:
+    """Tell whether the straight path from `start` to `top` only rises, and ends where it is firm."""
+    path = objective.values(start + np.outer(np.linspace(0, 1, 12), top.point - start))
+    firm = np.abs(np.diag(top.information)) > 1e-4 * top.steepest
+    return bool(firm.all() and (np.diff(path) > -noise(top.value)).all())
+
+
+def _scan(objective: Objective, best: Climb, found: Edges, bounded: Array) -> Array | None:
+    """Look back from each plateau, and along each scale if that is cheap, for a higher point."""
+    needed = found.value + 100 * noise(found.value)
+    lines = [-ray for ray in (*found.rays, *found.flat, *-found.flat) if ray[bounded].any()]
+    if objective.cost < CHEAP / 10:
+        axes = np.eye(len(bounded))[bounded]
+        lines += [*axes, *-axes]
+        points = [best.point + t * line for line in lines for t in np.geomspace(1, 48, 24)]
+        heights = (
+            np.nan_to_num(objective.values(np.array(points)), nan=-np.inf)
+            if points
+            else np.zeros(0)
+        )
+        return points[heights.argmax()] if (heights > needed).any() else None
+    for line in lines:
+        top, where = needed, None
+        for t in range(2, 60, 2):
+            height = objective.value(best.point + t * line)
+            if height > top:
+                top, where = height, best.point + t * line
+            elif not height > top - 1:
+                break
+        if where is not None:
+            return where
+    return None
