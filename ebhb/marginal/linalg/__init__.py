@@ -1,7 +1,8 @@
 """Symmetric positive definite matrices of one fixed pattern: analyse once, factorise often."""
 
-from ebhb.marginal.linalg.cholesky import Cholesky, factorise
-from ebhb.marginal.linalg.pattern import Pattern
-from ebhb.marginal.linalg.rows import Rows
+from .cholesky import Cholesky, factorise
+from .pattern import Pattern
+from .rows import Rows, meeting_graph
+from .updated import factorise_updated
 
-__all__ = ["Cholesky", "Pattern", "Rows", "factorise"]
+__all__ = ["Cholesky", "Pattern", "Rows", "factorise", "factorise_updated", "meeting_graph"]

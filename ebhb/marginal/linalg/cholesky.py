@@ -7,8 +7,8 @@ from numpy.typing import NDArray as Array
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from ebhb.marginal.linalg import kernels
-from ebhb.marginal.linalg.pattern import Pattern
+from . import kernels
+from .pattern import Pattern
 
 
 def factorise(pattern: Pattern, values: Array) -> "Cholesky | None":

@@ -7,8 +7,8 @@ from numpy.typing import NDArray as Array
 from scipy import sparse
 from scipy.sparse.linalg import spilu
 
-from ebhb.errors import Declined
-from ebhb.marginal.linalg import kernels
+from ...errors import Declined
+from . import kernels
 
 # Entries that a factor may hold. It is kept with its inverse and a trial factor: 5 GB in all.
 MAX_ENTRIES = 200_000_000

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray as Array
 from scipy import sparse
 
-from ebhb.marginal.linalg.kernels import kernel, place
-from ebhb.marginal.linalg.pattern import DENSE_SPEEDUP, Pattern
+from .kernels import kernel, place
+from .pattern import DENSE_SPEEDUP, Pattern
 
 
 class Rows:

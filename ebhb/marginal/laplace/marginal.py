@@ -1,0 +1,72 @@
+"""The Laplace approximation, for any continuous effects."""
+
+import numpy as np
+
+from ...errors import Declined
+from ...hierarchy.operations import Array
+from ...hierarchy.structure import Structure
+from ..newton import CHEAP
+from .blocks import TermBlock
+from .integrand import Integrand, Mode
+from .normal import NormalMarginal
+from .starts import pooled_starts
+
+_CONCAVE = {"Bernoulli", "Binomial", "Poisson"}
+_CORNERS = {"Abs", "Sign"}
+
+
+def continuous_integrand(structure: Structure, fill: bool = False) -> Integrand:
+    """Return the integrand of a model whose effects are all continuous. Raises `Declined`."""
+    space = structure.space()
+    for name, at in space.slices.items():
+        if space.discrete[at].any():
+            raise Declined(f"{name!r} is discrete")
+    return Integrand.of_terms(space, structure.likelihood_terms, fill)
+
+
+class Laplace(NormalMarginal):
+    """Replaces the integrand by the normal curve that touches it at its mode.
+
+    ``log m = h(θ̂) + (p/2) log 2π - (log det H)/2``, where h is the log integrand, θ̂ its mode and
+    H minus its Hessian there. The gradient is exact, through the inverse of H on its pattern.
+    """
+
+    name = "laplace"
+    exact = False
+
+    def __init__(self, structure: Structure):
+        super().__init__(structure)
+        self.integrand = integrand = continuous_integrand(structure)
+        for block in integrand.blocks:
+            assert isinstance(block, TermBlock)
+            if block.kernel.uses(range(block.depth), _CORNERS):
+                raise Declined(
+                    f"the density of {block.term.source!r} has a corner, where no Hessian exists"
+                )
+            # Asking for a derivative declines a special function that has none.
+            for k in range(block.depth + len(block.knowns)):
+                block.kernel.vanishes((k,))
+        self.space = space = integrand.space
+        self.coefficients = integrand.coefficients
+        self.cost = 5 * integrand.cost
+        discrete = all(x.family in _CONCAVE for x in structure.observations)
+        self.averaged = (
+            discrete
+            and self.cost > CHEAP
+            and space.standard_normal.all()
+            and all(len(x.predictors) == 1 and not x.knowns for x in structure.likelihood_terms)
+        )
+        self._warm: list[tuple[float, Array]] = []
+
+    def conditional(self, c: Array) -> Mode | None:
+        # A search strays far and comes back, so the latest mode is used only while it is good.
+        origin = np.zeros(self.space.size)
+        mode = self.integrand.mode(c, self._warm[-1][1]) if self._warm else None
+        mode = mode or self.integrand.mode(c, origin)
+        if mode is not None and np.isfinite(mode.value):
+            best = max([*self._warm[:1], (mode.value, mode.theta)], key=lambda x: x[0])
+            self._warm = [best, (mode.value, mode.theta)] if mode.value > best[0] - 10 else [best]
+        return mode
+
+    def starts(self) -> list[Array]:
+        return pooled_starts(self.structure, self.integrand)

@@ -1,0 +1,117 @@
+"""Starting points from a fit that leaves the effects out."""
+
+import numpy as np
+
+from ...hierarchy.coefficients import Coefficients
+from ...hierarchy.operations import Array
+from ...hierarchy.structure import Structure
+from ..newton import climb
+from ..starts import generic_starts, matching
+from .blocks import TermLocal, absolute
+from .integrand import Integrand
+
+_MOST_SCALES = 40  # Beyond this many coefficients, as in a GP, a family has one overall scale.
+
+
+class _Pooled:
+    """The log likelihood with every effect at θ = 0."""
+
+    cost = np.inf  # A rough answer will do, so differences are one-sided.
+
+    def __init__(self, integrand: Integrand):
+        self.integrand, self._zero = integrand, np.zeros(integrand.size)
+
+    def parts(self, point: Array, curved: bool = False) -> tuple[float, list]:
+        c = self.integrand.coefficients(point)
+        parts = [block.at(c) for block in self.integrand.likelihood]
+        return sum(part.move(self._zero, curved)[0] for part in parts), parts
+
+    def value(self, point: Array) -> float:
+        return self.parts(point)[0]
+
+    def information(self, point: Array) -> None:
+        return None
+
+    def values(self, points: Array) -> Array:
+        return np.array([self.value(point) for point in points])
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        value, parts = self.parts(point)
+        in_c = sum((part.pullback() for part in parts), np.zeros(len(self.integrand.numbers)))
+        return value, self.integrand.coefficients.pullback(point, in_c)
+
+
+def pooled_starts(structure: Structure, integrand: Integrand) -> list[Array]:
+    """Fit the model without effects, and give the effects scales like its residuals'."""
+    starts, pooled = generic_starts(structure), _Pooled(integrand)
+    if not structure.hyper.size or not integrand.likelihood:
+        return starts
+    heights = np.nan_to_num(pooled.values(np.array(starts)), nan=-np.inf, neginf=-np.inf)
+    bounded = structure.hyper.bounded
+    base = starts[len(starts) - 1 - heights[::-1].argmax()]
+    point = climb(pooled, base, bounded, 30, tolerance=1e-2).point
+    parts = pooled.parts(point, curved=True)[1]
+    part = max(parts, key=lambda x: len(x.block.effect) and x.block.work)
+    if not isinstance(part, TermLocal):
+        return [point, *starts]
+    # The root mean square of the working residuals, on the scale of the predictor.
+    spread = np.sqrt(np.mean(part.slope**2)) / np.mean(np.diagonal(absolute(part.weights)))
+    if any(observation.discrete for observation in structure.observations):
+        spread = min(spread, 1.5)
+    if not 0 < spread < np.inf:
+        return starts
+    scales = Scales(structure, integrand.coefficients, *part.block.loadings())
+    return [scales.shared(point, share * spread) for share in (0.6, 0.15)]
+
+
+class Scales:
+    """The standard deviation that each family of effects adds to a predictor."""
+
+    def __init__(
+        self,
+        structure: Structure,
+        coefficients: Coefficients,
+        position: Array,
+        effect: Array,
+        squares: Array,
+    ):
+        self._coefficients, self._bounded = coefficients, structure.hyper.bounded
+        totals = np.bincount(position, squares)
+        self.used = np.flatnonzero(totals > 0)
+        self._totals, self._groups = totals[self.used], np.arange(len(self.used))
+        if len(self.used) > _MOST_SCALES:
+            ends = [at.stop for at in structure.space().slices.values()]
+            family = np.zeros(len(totals), dtype=int)
+            family[position] = np.searchsorted(ends, effect, side="right")
+            self._groups = np.unique(family[self.used], return_inverse=True)[1]
+
+    def logs(self, points: Array) -> Array:
+        """Return the log standard deviations at points in rows."""
+        variances = np.array([self._coefficients(x)[self.used] ** 2 for x in points]) * self._totals
+        return 0.5 * np.log([np.bincount(self._groups, row) for row in variances])
+
+    def live(self, point: Array) -> Array:
+        """Mark the families to be matched. What is 0 at the start, such as a covariance, stays so."""
+        return np.isfinite(self.logs(point[None])[0])
+
+    def shared(self, point: Array, spread: float) -> Array:
+        """Move the scales of `point` until the families share the variance ``spread**2``."""
+        count = self.live(point).sum()
+        return self.matched(point, np.full(count, np.log(spread / np.sqrt(count))))
+
+    def matched(self, point: Array, target: Array) -> Array:
+        """Move the scales of `point` until the live families' `logs` are near `target`."""
+        live = self.live(point)
+        if not live.any() or not self._bounded.any():
+            return point
+
+        def embedded(scales: Array) -> Array:
+            points = np.tile(point, (len(scales), 1))
+            points[:, self._bounded] = scales
+            return points
+
+        start = point[self._bounded]
+        found = matching(
+            lambda x: self.logs(embedded(x))[:, live], target, start, np.ones(len(start), bool), 6
+        )
+        return embedded(found[None])[0]
