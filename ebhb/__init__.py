@@ -1,0 +1,65 @@
+"""Empirical and hierarchical Bayes, side by side, from one PyMC model.
+
+Names are imported on first use, since PyMC takes seconds to load and `ebhb --help` needs none.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import ConvergenceError, DataError, Error, ModelError
+
+if TYPE_CHECKING:
+    from . import eb, hb, models, report, study
+    from .eb import EBFit
+    from .hb import HBFit
+    from .hb.diagnostics import Diagnostics
+    from .marginal.describe import Hierarchy, describe
+    from .report import Comparison, compare, diagnose, load
+    from .study import coverage, loo, sensitivity
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Comparison",
+    "ConvergenceError",
+    "DataError",
+    "Diagnostics",
+    "EBFit",
+    "Error",
+    "HBFit",
+    "Hierarchy",
+    "ModelError",
+    "compare",
+    "coverage",
+    "describe",
+    "diagnose",
+    "eb",
+    "hb",
+    "load",
+    "loo",
+    "models",
+    "report",
+    "sensitivity",
+    "study",
+]
+
+_HOMES = {
+    "EBFit": "eb",
+    "HBFit": "hb",
+    "Diagnostics": "hb.diagnostics",
+    **dict.fromkeys(("Hierarchy", "describe"), "marginal.describe"),
+    **dict.fromkeys(("Comparison", "compare", "diagnose", "load"), "report"),
+    **dict.fromkeys(("coverage", "loo", "sensitivity"), "study"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,6 +1,6 @@
 """Refuses data that the model cannot have produced, and priors that cannot be integrated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from pytensor.graph.basic import Constant, Variable
@@ -111,6 +111,23 @@ def _refuse_covariate(reading: Reading, variable: Distributed, bad: Array) -> No
         subject = f"A covariate of {variable.name!r}"
         rows = rows_at_fault(reading, variable.name if same else "row", bad)
     raise DataError(f"{subject} is NaN or infinite at {rows}. Fill in or remove those rows.")
+
+
+def impossible_rows(reading: Reading, hyper: Mapping[str, Array]) -> str:
+    """Name the rows that have no density at `hyper` and typical effects, to end a sentence."""
+    graph = reading.graph
+    memo = {reading.free[name].symbol: constant(value) for name, value in hyper.items()}
+    for variable in reading.free.values():
+        memo.setdefault(
+            variable.symbol, constant(np.full(variable.shape, 0.5).astype(variable.rv.dtype))
+        )
+    for observation in reading.observed.values():
+        density = graph.rebuild(
+            log_density(graph, observation.rv, constant(observation.value)), memo
+        )
+        if (bad := ~np.isfinite(density.data)).any():
+            return f", first at {rows_at_fault(reading, observation.name, bad)}"
+    return ""
 
 
 def check_prior(reading: Reading, effect: Free, potentials: list[Variable]) -> None:

@@ -12,6 +12,7 @@ from pymc.pytensorf import constant_fold
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
@@ -99,6 +100,10 @@ class Graph:
                 free = not isinstance(x, Constant) and isinstance(x.type, TensorType)
                 self._symbols[x] = frozenset([x] if free else [])
         return self._symbols[variable]
+
+    def is_stochastic(self, variable: Variable) -> bool:
+        """Tell whether evaluating `variable` draws from a distribution."""
+        return any(is_random(x.owner) for x in ancestors([variable]))
 
     def shape(self, variable: Variable) -> tuple[int, ...]:
         """Return the shape of a frozen expression."""

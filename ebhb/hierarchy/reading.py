@@ -134,7 +134,9 @@ def read(
             transform = transform or model.rvs_to_transforms[variable]
             initial = model.rvs_to_initial_values[variable]
             if name in priors:
-                rv, transform, initial = _replacement(name, priors[name], shape, graph), None, None
+                rv, initial = _replacement(name, priors[name], shape, graph), None
+                # An ordering is part of the model; any other transform follows the support.
+                transform = transform if getattr(transform, "name", None) == "ordered" else None
             transform = transform or pm.distributions.transforms._default_transform(rv.owner.op, rv)
             initial = None if isinstance(initial, str | Variable) else initial
             reading.free[name] = Free(name, rv, shape, stand_in, transform, initial)

@@ -31,12 +31,14 @@ class Marginal(ABC):
     space : the coordinates of the effects that `laws` and `draw` use.
     cost : about how many microseconds a value takes, judged from sizes and never from a clock,
         since choices made from it must be reproducible.
+    seed : fixes a method that is random.
     """
 
     name: ClassVar[str]
     exact: bool = True
     space: EffectSpace
     cost: float
+    seed: int = 0
 
     def __init__(self, structure: Structure):
         self.structure = structure

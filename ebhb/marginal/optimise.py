@@ -9,7 +9,7 @@ from ..errors import ConvergenceError
 from ..hierarchy.hyper import HyperSpace
 from ..hierarchy.operations import Array
 from .boundary import Edges, edges
-from .newton import CHEAP, Climb, Objective, climb, noise
+from .newton import CHEAP, Climb, Objective, climb, information_at, noise
 
 _MOST_RESTARTS = 6
 
@@ -27,6 +27,8 @@ class Optimum:
     flat : directions, in rows, that the objective cannot tell apart.
     covariance : the inverse information, across the directions that are neither.
     rivals : the value that each search ended at.
+    held : what fixes the `flat` directions, if anything: a Potential's "wall", or a "formula".
+    objective : what a search maximised.
     """
 
     point: Array
@@ -39,6 +41,8 @@ class Optimum:
     flat: Array
     iterations: int = 0
     rivals: tuple[float, ...] = ()
+    held: str = ""
+    objective: Objective | None = None
 
     @classmethod
     def at(
@@ -69,7 +73,9 @@ def maximise(
             if not (climbs[0].converged and _same_hill(objective, starts[index], climbs[0])):
                 climbs.append(climb(objective, starts[index], bounded, max_iterations))
     for _ in range(_MOST_RESTARTS):
-        best = max(climbs, key=lambda x: x.value + 1e-7 * x.converged)
+        # Of equals the first is kept: it began inside, where a ridge shows itself as one.
+        top = max(x.value + 1e-7 * x.converged for x in climbs)
+        best = next(x for x in climbs if x.value + 1e-7 * x.converged > top - 10 * noise(top))
         found = edges(objective, best, origin, bounded)
         higher = _scan(objective, best, found, bounded)
         if higher is None or best.iterations >= max_iterations:
@@ -94,7 +100,22 @@ def maximise(
         found.flat,
         sum(x.iterations for x in climbs),
         tuple(x.value for x in climbs if x.converged),
+        objective=objective,
     )
+
+
+def exact_covariance(optimum: Optimum, bounded: Array) -> Array:
+    """Return the inverse observed information, where the search made do with an estimate of it."""
+    objective, point = optimum.objective, optimum.point
+    rough = None if objective is None or not len(point) else objective.information(point)
+    if objective is None or rough is None:
+        return optimum.covariance
+    scale = np.sqrt(np.where(np.diag(optimum.covariance) > 0, np.diag(optimum.covariance), 1.0))
+    values, vectors = np.linalg.eigh(optimum.covariance / np.outer(scale, scale))
+    rank = len(point) - len(optimum.rays) - len(optimum.flat)
+    axes = (vectors * np.sqrt(np.abs(values)) * scale[:, None])[:, len(point) - rank :]
+    information = information_at(objective, point, optimum.gradient, bounded, rough)
+    return axes @ np.linalg.inv(axes.T @ information @ axes) @ axes.T
 
 
 def _same_hill(objective: Objective, start: Array, top: Climb) -> bool:

@@ -1,0 +1,76 @@
+"""Estimates the hyperparameters of a marginal, by any of the estimators."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+
+from ..errors import ConvergenceError
+from ..hierarchy.operations import Array
+from ..marginal.contract import Marginal
+from ..marginal.optimise import Optimum
+from .identification import check_estimable, check_optimum
+from .moments import james_stein, moments, paule_mandel
+from .penalized import penalized
+from .walls import within_walls
+
+_MOST_REFINEMENTS = 8
+
+type Search = Callable[[Marginal, Sequence[Array], int], Optimum]
+
+
+def _ml(marginal: Marginal, starts: Sequence[Array], max_iterations: int) -> Optimum:
+    return within_walls(marginal, marginal.maximum(starts, max_iterations), starts)
+
+
+def _closed(formula: Callable[[Marginal], Optimum], marginal: Marginal, *_: object) -> Optimum:
+    return formula(marginal)
+
+
+_SEARCHES: dict[str, Search] = {
+    "ml": _ml,
+    "moments": partial(_closed, moments),
+    "paule_mandel": partial(_closed, paule_mandel),
+    "james_stein": partial(_closed, james_stein),
+    "penalized": penalized,
+}
+ESTIMATORS = ("ml", "reml", "moments", "paule_mandel", "james_stein", "penalized")
+
+
+def estimate(
+    marginal: Marginal,
+    estimator: str = "ml",
+    max_iterations: int = 500,
+    approximate: bool = False,
+    starts: Sequence[Array] | None = None,
+) -> tuple[Marginal, Optimum]:
+    """Return the estimate, and the marginal as refined to be accurate there.
+
+    If `approximate`, an inexact marginal is taken as it is. `starts` replaces the marginal's own.
+    """
+    check_estimable(marginal)
+    with np.errstate(all="ignore"):
+        if estimator == "reml":
+            # Imported here because it brings numba kernels with it.
+            marginal, optimum = import_module(f"{__package__}.reml").restricted(
+                marginal, max_iterations
+            )
+            check_optimum(marginal, optimum)
+            return marginal, optimum
+        if not marginal.structure.hyper.size:
+            starts = [np.zeros(0)]
+        for _ in range(_MOST_REFINEMENTS):
+            optimum = _SEARCHES[estimator](marginal, starts or marginal.starts(), max_iterations)
+            better = None
+            if np.isfinite(optimum.value) and not (approximate and not marginal.exact):
+                better = marginal.refined(optimum.point[None], optimum.covariance)
+            if better is None:
+                check_optimum(marginal, optimum, estimator in ("ml", "penalized"))
+                return marginal, optimum
+            better.seed = marginal.seed
+            marginal, starts = better, [optimum.near]
+    raise ConvergenceError(
+        f"The {marginal.name} integral was still changing after {_MOST_REFINEMENTS} refinements. "
+        "Try integration='monte_carlo', or ebhb.hb.fit."
+    )

@@ -1,0 +1,77 @@
+"""`ebhb.eb.fit`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import ModelError
+from ..hierarchy.reported import reported_names
+from ..hierarchy.structure import Structure
+from ..marginal.choose import choose
+from ..results import seed_from
+from .estimators import ESTIMATORS, estimate
+from .result import EBFit
+
+
+def fit(
+    model: Any = None,
+    estimator: str = "ml",
+    integration: str = "auto",
+    fixed: Mapping[str, Any] | None = None,
+    effects: Sequence[str] | None = None,
+    *,
+    potentials: Mapping[str, str] | None = None,
+    var_names: Sequence[str] | None = None,
+    max_iterations: int = 500,
+    random_seed: int | np.random.Generator | None = None,
+) -> EBFit:
+    """Fit a hierarchical model by empirical Bayes.
+
+    The hyperparameters are estimated with the effects integrated out and the hyperpriors left
+    out, but for their support. The effects then get their posterior at that estimate.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model, optional
+        By default the model in context. It is not changed.
+    estimator : str
+        "ml", "reml", "moments", "paule_mandel", "james_stein", "penalized", "npmle" or "robbins".
+    integration : str
+        "auto", "conjugate", "gaussian", "discrete", "quadrature", "laplace" or "monte_carlo".
+        Only under "auto" is a Laplace approximation checked and refined.
+    fixed : dict, optional
+        Values for hyperparameters that are known.
+    effects : list of str, optional
+        The variables to integrate out, in place of those detected.
+    potentials : dict, optional
+        The role of each Potential that is in doubt: "likelihood" or "hyperprior".
+    var_names : list of str, optional
+        The variables to summarise. By default all, but for Deterministics larger than the effects.
+    max_iterations : int
+        The limit for each search.
+    random_seed : int, optional
+        Fixes the draws in `idata`, and a Monte Carlo fit.
+
+    Raises
+    ------
+    DataError
+        If the data are impossible, or cannot determine a hyperparameter.
+    ModelError
+        If the model is ambiguous or not identified, or the estimator does not apply.
+    ConvergenceError
+        If the search does not converge.
+    """
+    if estimator not in ESTIMATORS:
+        raise ModelError(
+            f"estimator={estimator!r} is not known. Choose from: {', '.join(ESTIMATORS)}."
+        )
+    seed = seed_from(random_seed)
+    structure = Structure.of(model, effects, potentials, fixed)
+    names = reported_names(structure, var_names)
+    marginal, declined = choose(structure, integration)
+    marginal.seed = seed
+    marginal, optimum = estimate(
+        marginal, estimator, max_iterations, approximate=integration == "laplace"
+    )
+    return EBFit.at(marginal, optimum, estimator, names, declined, seed)

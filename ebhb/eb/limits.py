@@ -1,0 +1,55 @@
+"""The values and standard errors of hyperparameters at an estimate that may be a limit."""
+
+import numpy as np
+
+from ..hierarchy.hyper import HyperFunction
+from ..hierarchy.operations import Array
+from ..marginal.optimise import Optimum
+
+
+def flushed(values: Array) -> Array:
+    """Turn what is left of exp(-FAR) and exp(FAR) into 0 and infinity."""
+    if values.dtype.kind != "f":
+        return values
+    size = np.abs(values)
+    return np.where(size < 1e-50, 0.0, np.where(size > 1e50, np.copysign(np.inf, values), values))
+
+
+def limit_values(function: HyperFunction, optimum: Optimum) -> Array:
+    """Return a function of the hyperparameters at the estimate. NaN marks one left undetermined."""
+    values = function(optimum.limit)
+    if not len(optimum.rays):
+        return values
+    nearer = function(optimum.limit - 30 * optimum.rays.sum(0))
+    moving = ~np.isclose(values, nearer, rtol=1e-6, atol=0)
+    growing = np.abs(values) > np.abs(nearer)
+    values = np.where(moving, np.where(growing, np.copysign(np.inf, values), 0.0), values)
+    if not optimum.held:
+        for direction in optimum.flat:
+            other = function(optimum.limit + direction)
+            values = np.where(moving | np.isclose(values, other, rtol=1e-6, atol=0), values, np.nan)
+    return values
+
+
+def standard_errors(function: HyperFunction, optimum: Optimum, covariance: Array) -> Array:
+    """Return delta-method standard errors; NaN for what sits at, or is held by, a boundary."""
+    point, values = optimum.limit, function(optimum.limit)
+    if not len(point):
+        return np.zeros(function.size)
+    scale = np.sqrt(np.where(np.diag(covariance) > 0, np.diag(covariance), 1.0))
+    variances, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+    axes = (vectors * np.sqrt(np.maximum(variances, 0.0))).T * scale
+    lengths = 1e-4 / np.maximum(
+        np.abs(axes[:, function.space.bounded]).max(1, initial=0.0, keepdims=True), 1.0
+    )
+    slopes = (function(point + lengths * axes) - function(point - lengths * axes)) / (2 * lengths)
+    errors = np.sqrt((slopes**2).sum(0))
+    for direction in optimum.rays:
+        errors[
+            ~np.isclose(
+                function(optimum.near - 8 * direction), function(optimum.near), rtol=1e-12, atol=0
+            )
+        ] = np.nan
+    for direction in optimum.flat:
+        errors[~np.isclose(function(point + 1e-3 * direction), values, rtol=1e-9, atol=0)] = np.nan
+    return errors

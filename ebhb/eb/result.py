@@ -1,0 +1,239 @@
+"""The result of an empirical Bayes fit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..errors import ModelError
+from ..hierarchy.hyper import HyperFunction
+from ..hierarchy.operations import Array
+from ..hierarchy.reported import is_hyper, reported_names
+from ..hierarchy.structure import Structure
+from ..marginal.contract import Marginal
+from ..marginal.describe import Hierarchy
+from ..marginal.laws import Law, Normal
+from ..marginal.optimise import Optimum, exact_covariance
+from ..marginal.posterior import Averaged
+from ..results import Fit, Layout, check_probability
+from .identification import along
+from .limits import flushed, limit_values, standard_errors
+from .profile import Profile, profile
+
+_CHAINS, _DRAWS = 4, 1000
+
+
+class PluggedIn(Averaged):
+    """The conditional of the effects at one estimate, at which the hyperparameters are `known`."""
+
+    def __init__(self, marginal: Marginal, names: Sequence[str], optimum: Optimum, seed: int):
+        sample = np.broadcast_to(optimum.point, (_CHAINS, _DRAWS, len(optimum.point)))
+        super().__init__(marginal, names, sample, seed, optimum.point[None])
+        self.optimum = optimum
+
+    def known(self, names: Sequence[str]) -> dict[str, Array]:
+        """Return variables that depend on hyperparameters alone, at their limits."""
+        function = _hyper_function(self.structure, names)
+        with np.errstate(all="ignore"):
+            return _named(function, names, limit_values(function, self.optimum))
+
+    def law(self, name: str) -> Law:
+        if is_hyper(self.structure, name):
+            return Normal(self.known([name])[name].ravel(), np.zeros(1))
+        return super().law(name)
+
+    def draws(self, names: Sequence[str], thin: int = 1) -> dict[str, Array]:
+        known = self.known([name for name in names if is_hyper(self.structure, name)])
+        drawn = super().draws([name for name in names if name not in known], thin)
+        size = (_CHAINS, len(range(0, _DRAWS, thin)))
+        drawn |= {name: np.full((*size, *value.shape), value) for name, value in known.items()}
+        return {name: drawn[name] for name in names}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class EBFit(Fit):
+    """An estimate of the hyperparameters, and the posterior of the effects given it.
+
+    Attributes
+    ----------
+    hyper : the estimates on their natural scale, with Deterministics of them.
+    log_marginal : log m(y | estimate), with every constant; for REML, the restricted one.
+    at_boundary : the hyperparameters whose estimate is an edge of their support, or infinite.
+    held : those of them that a bound of their hyperprior holds back, rather than their nature.
+    estimator, integration : how the estimate was made.
+    notes : figures on the search and on the accuracy of the integration.
+    optimum : the estimate as a point of `marginal`. A loaded fit has none.
+    """
+
+    hyper: xr.Dataset
+    log_marginal: float
+    at_boundary: tuple[str, ...]
+    held: tuple[str, ...]
+    estimator: str
+    integration: str
+    notes: Mapping[str, float]
+    optimum: Optimum | None = None
+
+    @classmethod
+    def at(
+        cls,
+        marginal: Marginal,
+        optimum: Optimum,
+        estimator: str,
+        names: Sequence[str],
+        declined: Mapping[str, str],
+        seed: int,
+    ) -> "EBFit":
+        """Plug an estimate in."""
+        structure = marginal.structure
+        layout, posterior = Layout.of(structure), PluggedIn(marginal, names, optimum, seed)
+        hyper = posterior.known(
+            [
+                x
+                for x in dict.fromkeys([*reported_names(structure), *names])
+                if is_hyper(structure, x)
+            ]
+        )
+        walled = along(structure.hyper, optimum.flat) if optimum.held == "wall" else ()
+        at_boundary = along(structure.hyper, optimum.rays)
+        notes = {"iterations": optimum.iterations, "starts": len(optimum.rivals)}
+        notes["starts_agreeing"] = int(sum(x > max(optimum.rivals) - 1e-4 for x in optimum.rivals))
+        return cls(
+            hierarchy=Hierarchy.of(structure, marginal.name, declined),
+            layout=layout,
+            posterior=posterior,
+            random_seed=seed,
+            structure=structure,
+            marginal=marginal,
+            hyper=layout.dataset(hyper),
+            log_marginal=float(optimum.value),
+            at_boundary=(*at_boundary, *walled),
+            held=(
+                *(name for name in at_boundary if _is_held(structure, name, hyper[name])),
+                *walled,
+            ),
+            estimator=estimator,
+            integration=marginal.name,
+            notes=notes | marginal.notes(),
+            optimum=optimum,
+        )
+
+    @cached_property
+    def covariance(self) -> Array:
+        """The inverse observed information, in the coordinates of `optimum`."""
+        marginal, optimum = self.fitted("The covariance of the estimate")
+        with np.errstate(all="ignore"):
+            return exact_covariance(optimum, marginal.structure.hyper.bounded)
+
+    @cached_property
+    def hyper_se(self) -> xr.Dataset:
+        """Standard errors of `hyper`: 0 for a fixed value, and NaN on a boundary."""
+        marginal, optimum = self.fitted("hyper_se")
+        names = [str(name) for name in self.hyper.data_vars]
+        function = _hyper_function(marginal.structure, names)
+        with np.errstate(all="ignore"):
+            errors = _named(function, names, standard_errors(function, optimum, self.covariance))
+        return self.layout.dataset(
+            {name: np.where(np.isfinite(self.hyper[name]), x, np.nan) for name, x in errors.items()}
+        )
+
+    def profile(self, name: str, ci_prob: float = 0.95) -> Profile:
+        """Return the profile likelihood of a hyperparameter, with its interval.
+
+        `name` may be a Deterministic of hyperparameters, or one element such as "beta[x]". The
+        curve is that of the restricted likelihood for a REML fit, and otherwise of the marginal.
+        """
+        check_probability(ci_prob)
+        marginal, optimum = self.fitted("profile")
+        structure = marginal.structure
+        elements = {
+            label: (x, i)
+            for x in map(str, self.hyper.data_vars)
+            for i, label in enumerate(self.layout.labels(x))
+        }
+        if name not in elements:
+            raise ModelError(
+                f"{name!r} is not a single hyperparameter. Choose from: {', '.join(list(elements)[:30])}."
+            )
+        variable, position = elements[name]
+        expression = structure.reading.reported[variable]
+        quantity = structure.hyper.function(
+            [structure.graph.fold(expression.ravel()[position], expression)]
+        )
+        with np.errstate(all="ignore"):
+            if self.estimator not in ("ml", "reml"):
+                optimum = marginal.maximum(marginal.starts(), 500)
+            estimate = float(self.hyper[variable].values.flat[position])
+            return profile(
+                optimum.objective or marginal, optimum, quantity, name, estimate, ci_prob
+            )
+
+    def interval(
+        self, ci_prob: float = 0.95, correction: str | None = None, **options: Any
+    ) -> xr.Dataset:
+        """Return equal-tailed intervals, with `ci_bound` = "lower", "upper".
+
+        Parameters
+        ----------
+        correction : str, optional
+            Allows for the uncertainty of the estimate: "kass_steffey", "laird_louis" or
+            "carlin_gelfand" for any model; "morris", "prasad_rao" or "robust" for normal means.
+        **options
+            For the two bootstraps: `replications`, `executor`, `cores`, `random_seed`.
+        """
+        if correction is None:
+            return super().interval(ci_prob)
+        check_probability(ci_prob)
+        return import_module(f"{__package__}.corrections").corrected_interval(
+            self, correction, ci_prob, **options
+        )
+
+    def fitted(self, purpose: str) -> tuple[Marginal, Optimum]:
+        """Return the marginal and the estimate, or say that `purpose` needs them."""
+        self.model(purpose)
+        if self.marginal is None or self.optimum is None:
+            raise ModelError(
+                f"{purpose} needs hyperparameters, and estimator={self.estimator!r} has none."
+            )
+        return self.marginal, self.optimum
+
+    def _limit(self, name: str, values: Array) -> Array:
+        return flushed(values) if self.at_boundary else values
+
+    def __repr__(self) -> str:
+        table = self._table({"estimate": self.hyper, "se": self.hyper_se})
+        lines = [
+            f"Empirical Bayes by {self.estimator}, log marginal likelihood {self.log_marginal:.4f}",
+            repr(self.hierarchy),
+        ]
+        if len(table):
+            lines += ["", table.to_string(float_format="{:.5g}".format, max_rows=30, na_rep="-")]
+        if self.at_boundary:
+            lines += ["", f"On a boundary: {', '.join(self.at_boundary)}"]
+        return "\n".join(lines)
+
+
+def _hyper_function(structure: Structure, names: Sequence[str]) -> HyperFunction:
+    return structure.hyper.function([structure.reading.reported[name] for name in names])
+
+
+def _named(function: HyperFunction, names: Sequence[str], flat: Array) -> dict[str, Array]:
+    pieces = zip(names, function.slices, function.shapes, strict=True)
+    return {name: flat[at].reshape(shape) for name, at, shape in pieces}
+
+
+def _is_held(structure: Structure, name: str, value: Array) -> bool:
+    """Tell a prior's own bound from the natural edge of a scale, probability or correlation."""
+    variable = structure.reading.free[name]
+    if getattr(variable.transform, "name", None) != "interval":
+        return False
+    ends = [
+        structure.hyper.natural(np.full(structure.hyper.size, end))[name] for end in (-300.0, 300.0)
+    ]
+    low, high = (flushed(x) for x in ends)
+    natural = (value == 0) | np.isinf(value) | ((high == 1) & np.isin(low, (0, -1)))
+    return bool((((value == low) | (value == high)) & ~natural).any())

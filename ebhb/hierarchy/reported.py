@@ -1,0 +1,82 @@
+"""The variables that a fit reports, and their values for draws of the model's unknowns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from ..errors import ModelError
+from .hyper import batched
+from .operations import Array
+from .source import to_numpy
+from .structure import Structure
+
+
+def reported_names(structure: Structure, var_names: Sequence[str] | None = None) -> tuple[str, ...]:
+    """Return `var_names`, or every free variable and the Deterministics no larger than the effects."""
+    reading = structure.reading
+    if var_names is not None:
+        names = (var_names,) if isinstance(var_names, str) else tuple(var_names)
+        for name in names:
+            if name not in reading.reported:
+                raise ModelError(
+                    f"var_names has {name!r}, which is neither a free variable nor a "
+                    f"Deterministic. Choose from: {', '.join(reading.reported)}."
+                )
+        return names
+    effects = sum(effect.size for effect in structure.effects)
+    # A correlation matrix is up to twice as large as the packed factor that it comes from.
+    limits = {False: effects, True: max(effects, 2 * structure.hyper.size, 1)}
+    unusable = {x.symbol for name in structure.roles.predictions if (x := reading.free[name]).flat}
+    return tuple(
+        name
+        for name, x in reading.reported.items()
+        if unusable.isdisjoint(structure.graph.symbols(x))
+        and (
+            name in reading.free
+            or name in structure.fixed
+            or structure.graph.size(x) <= limits[is_hyper(structure, name)]
+        )
+    )
+
+
+def is_hyper(structure: Structure, name: str) -> bool:
+    """Tell whether a reported variable depends on hyperparameters alone."""
+    own = {variable.symbol for variable in structure.hyper.variables}
+    return structure.graph.symbols(structure.reading.reported[name]) <= own
+
+
+def with_predictions(
+    structure: Structure, expression: Variable, memo: dict[Variable, Variable]
+) -> Variable:
+    """Put each prediction's distribution in place of its placeholder."""
+    for name in structure.roles.predictions:
+        variable = structure.reading.free[name]
+        if variable.symbol not in memo:
+            memo[variable.symbol] = structure.graph.rebuild(variable.rv, memo)
+    return structure.graph.rebuild(expression, memo)
+
+
+def evaluator(
+    inputs: Sequence[Variable],
+    outputs: Mapping[str, Variable],
+    shapes: Mapping[str, tuple[int, ...]],
+    random: bool,
+) -> Callable[[Sequence[Array], int, np.random.Generator], dict[str, Array]]:
+    """Return `function(values, count, rng)`, which gives `outputs` for `count` stacked inputs."""
+    function: Callable[..., list[Any]] = (to_numpy if random else batched)(
+        inputs, list(outputs.values())
+    )
+
+    def evaluate(values: Sequence[Array], count: int, rng: np.random.Generator) -> dict[str, Array]:
+        with np.errstate(all="ignore"):
+            if random:
+                rows = [function(*(x[i] for x in values), rng=rng) for i in range(count)]
+                results = [np.stack(column) for column in zip(*rows, strict=True)]
+            else:
+                results = function(*values)
+        pairs = zip(outputs, results, strict=True)
+        return {name: np.broadcast_to(x, (count, *shapes[name])) for name, x in pairs}
+
+    return evaluate

@@ -1,0 +1,172 @@
+"""Conjugate pairs: the marginal and the conditional in closed form."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from ...errors import Declined
+from ...hierarchy.affine import Affine
+from ...hierarchy.operations import Array
+from ...hierarchy.structure import Structure
+from ..contract import Marginal
+from ..direct import KnownTerms
+from ..laws import Law, Merged, Normal, Scaled
+from ..starts import matching
+from .groups import Groups, distinct, marks
+from .recognise import recognise
+
+_CELLS = 100_000  # Points times groups in one batch: about what the cache holds.
+_GROUPS_FOR_A_START = 300
+
+
+class Conjugate(Marginal):
+    """Independent groups whose prior is conjugate to their likelihood.
+
+    Attributes
+    ----------
+    pair : the closed forms.
+    groups : the pair's inputs for the distinct groups.
+    """
+
+    name = "conjugate"
+
+    def __init__(self, structure: Structure):
+        super().__init__(structure)
+        if structure.potentials:
+            raise Declined(
+                f"the Potential {next(iter(structure.potentials))!r} is part of the likelihood"
+            )
+        # Where no effect has a transform the two kinds of coordinates are one, and share work.
+        natural = any(effect.transform is not None for effect in structure.effects)
+        self.space = space = structure.space(natural)
+        grouped = [
+            x for x in structure.observations if space.linear.has_effects(space.express(x.rv))
+        ]
+        self._reduced = recognise(space, structure.effects, grouped)
+        self.pair = self._reduced.pair
+        self._first, self._class = distinct(marks(self._reduced))
+        self.groups = Groups(space, self._reduced, self._first, np.bincount(self._class))
+        others = [
+            t for x in structure.observations if x not in grouped for t in space.likelihood_terms(x)
+        ]
+        self._others = KnownTerms(space, others) if others else None
+        self._cells = (
+            len(self._first) * (self._reduced.categories or 1) + self._reduced.rest.matrix.nnz
+        )
+        self.cost = 20 + 0.03 * (self._cells + sum(map(len, others)))
+
+    def value(self, point: Array) -> float:
+        return float(self._total(point))
+
+    def values(self, points: Array) -> Array:
+        size = max(1, _CELLS // self._cells)
+        return np.concatenate(
+            [self._total(points[i : i + size]) for i in range(0, len(points), size)]
+        )
+
+    def _total(self, points: Array) -> Array:
+        inputs, rest = self.groups(points)
+        total = rest + (self.pair.log_marginal(*inputs) * self.groups.counts).sum(-1)
+        return total if self._others is None else total + self._others.values(points)
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        inputs, rest = self.groups(point)
+        value = rest + np.add.reduce(self.pair.log_marginal(*inputs) * self.groups.counts)
+        gradient = self.groups.pullback(point, self.pair.partials(*inputs))
+        if self._others is None:
+            return value, gradient
+        more, its_gradient = self._others.value_and_gradient(point)
+        return value + more, gradient + its_gradient
+
+    def starts(self) -> list[Array]:
+        hyper, count = self.structure.hyper, len(self._first)
+        sample = self.groups
+        if count > _GROUPS_FOR_A_START:
+            chosen = np.linspace(0, count - 1, _GROUPS_FOR_A_START).astype(int)
+            sample = Groups(
+                self.space, self._reduced, self._first[chosen], self.groups.counts[chosen]
+            )
+        inputs = sample(hyper.centre)[0]
+        guesses = self.pair.guesses(sample.counts, *inputs)
+        return [self.match(wanted, unit, hyper.centre, sample) for *wanted, unit in guesses]
+
+    def match(
+        self,
+        wanted: Sequence[Array | float],
+        unit: Array | float,
+        start: Array,
+        groups: Groups | None = None,
+    ) -> Array:
+        """Return the point nearest to giving the pair's `features` the values `wanted`.
+
+        The location is measured in `unit`. NaN stands for any value.
+        """
+        groups = groups or self.groups
+        own = self.pair.features(*groups(start)[0])
+        targets = [np.broadcast_arrays(x, y)[0] for x, y in zip(wanted, own, strict=True)]
+        units = [unit, *[1.0] * (len(own) - 1)]
+        target = np.concatenate([(x / u).ravel() for x, u in zip(targets, units, strict=True)])
+        present = np.concatenate(
+            [np.isfinite(x + y).ravel() for x, y in zip(targets, own, strict=True)]
+        )
+
+        def features(points: Array) -> Array:
+            values = zip(self.pair.features(*groups(points)[0]), targets, units, strict=True)
+            flat = [
+                np.broadcast_to(x / u, (len(points), *t.shape)).reshape(len(points), -1)
+                for x, t, u in values
+            ]
+            return np.concatenate(flat, axis=1)[:, present]
+
+        return matching(features, target[present], start, self.structure.hyper.bounded)
+
+    def draw(self, points: Array, rng: np.random.Generator) -> Array:
+        inputs = self.groups(points)[0]
+        inputs = [x if x.shape[-1] == 1 else x[..., self._class] for x in inputs]
+        return self.pair.draw(rng, (len(points), len(self._class)), *inputs)
+
+    def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
+        inputs, count = self.groups(points)[0], len(self._first)
+        lead = inputs[0].shape[-2:-1] if self._reduced.categories else ()
+        inputs[0] = np.broadcast_to(inputs[0], (len(points), *lead, count))
+        base = self.pair.law(*inputs)
+        return [self._law(base, target, points) for target in targets]
+
+    @cached_property
+    def _element_class(self) -> Array:
+        width = self.pair.width
+        return (self._class[:, None] * width + np.arange(width)).ravel()
+
+    def _law(self, base: Law, target: Affine, points: Array) -> Law | None:
+        rows, effect, slope = target.slopes()
+        classes, offset = self._element_class[effect], target.offset()
+        if (np.diff(rows) == 0).any():
+            if not isinstance(base, Normal):
+                return None
+            shift, weights = self.space.known([offset, slope])(points)
+            adding = sparse.csr_array(
+                (np.ones(len(rows)), (np.arange(len(rows)), rows)), (len(rows), len(target))
+            )
+            mean, var = weights * base.mean[:, classes], weights**2 * base.var[:, classes]
+            return Normal(shift + mean @ adding, var @ adding)
+        if len(rows) < len(target):
+            entry = np.full(len(target), -1)
+            entry[rows] = np.arange(len(rows))
+            classes, slope = np.append(classes, 0)[entry], slope.take(entry)
+        first, inverse = distinct([classes, offset.fingerprint(), slope.fingerprint()])
+        offset, slope, law = offset.take(first), slope.take(first), base.take(classes[first])
+        if not (slope.is_constant and not offset.matrix.nnz and (slope.matrix.sum(1) == 1).all()):
+            shift, weight = self.space.known([offset, slope])(points)
+            normal = isinstance(law, Normal)
+            law = (
+                Normal(shift + weight * law.mean, weight**2 * law.var)
+                if normal
+                else Scaled(law, shift, weight)
+            )
+        return (
+            law
+            if len(first) == len(target) and (np.diff(first) > 0).all()
+            else Merged(law, inverse)
+        )

@@ -1,0 +1,90 @@
+"""A pair's inputs as functions of the hyperparameters, with identical groups merged."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ...hierarchy.affine import ONE, Affine
+from ...hierarchy.effects import EffectSpace
+from ...hierarchy.operations import Array
+from .recognise import Reduced
+
+
+def distinct(columns: Sequence[Array]) -> tuple[Array, Array]:
+    """Return one row for each distinct combination of `columns`, and each row's combination."""
+    codes = np.zeros(max(map(len, columns)), dtype=int)
+    for column in columns:
+        if (column != column[0]).any():
+            own, values = pd.factorize(column, use_na_sentinel=False)
+            codes = pd.factorize(codes * len(values) + own)[0] if codes.any() else own
+            if codes.max() == len(codes) - 1:
+                break
+    first = np.empty(codes.max() + 1, dtype=int)
+    first[codes] = np.arange(len(codes))
+    return first, codes
+
+
+def marks(reduced: Reduced) -> list[Array]:
+    """Return rows of numbers that tell groups apart."""
+    tables = [x.fingerprint() if isinstance(x, Affine) else x for x in reduced.inputs]
+    if reduced.categories:
+        tables[0] = tables[0].reshape(reduced.categories, -1)
+    return [row for table in tables for row in np.atleast_2d(table)]
+
+
+class Groups:
+    """The inputs of the `chosen` groups, each of which stands for `counts` groups."""
+
+    def __init__(self, space: EffectSpace, reduced: Reduced, chosen: Array, counts: Array):
+        self.counts = counts.astype(float)
+        self._data: list[Array] = []
+        self._varying: list[tuple[int, tuple[int, ...]]] = []
+        parts = []
+        for position, source in enumerate(reduced.inputs):
+            if isinstance(source, Affine):
+                rows = np.arange(len(source))
+                if position == 0 and reduced.categories:
+                    rows = rows.reshape(reduced.categories, -1)
+                rows = _columns(rows, source.fingerprint()[rows], chosen)
+                affine = source.take(rows.ravel())
+                if not affine.is_constant:
+                    self._varying.append((position, rows.shape))
+                    parts.append(affine)
+                data = (affine.matrix @ (affine.coefficient == ONE)).reshape(rows.shape)
+            else:
+                data = _columns(source, source, chosen)
+            # Whole numbers let the special functions be tabulated.
+            whole = (
+                len(chosen) > 500
+                and (np.abs(data) < 2**40).all()
+                and (data == np.round(data)).all()
+            )
+            self._data.append(data.astype(int if whole and position else float))
+        self._known = space.known([*parts, reduced.rest])
+
+    def __call__(self, point: Array) -> tuple[list[Array], Array]:
+        """Return the inputs, and the rest of the log marginal, at a point or at points in rows."""
+        *values, rest = self._known(point)
+        inputs = self._data.copy()
+        for (position, shape), value in zip(self._varying, values, strict=True):
+            inputs[position] = value if len(shape) == 1 else value.reshape(point.shape[:-1] + shape)
+        return inputs, rest[..., 0]
+
+    def varies(self, position: int) -> bool:
+        """Tell whether an input depends on the hyperparameters."""
+        return any(position == other for other, _ in self._varying)
+
+    def pullback(self, point: Array, partials: Sequence[Array]) -> Array:
+        """Return the gradient of the total, given each group's derivatives in its inputs."""
+        gradients: list[Array | float] = []
+        for position, shape in self._varying:
+            partial = partials[position]
+            shared = shape[-1] == 1 and partial.shape[-1] > 1
+            gradients.append(partial @ self.counts if shared else (partial * self.counts).ravel())
+        return self._known.pullback(point, [*gradients, 1.0])
+
+
+def _columns(table: Array, marks: Array, chosen: Array) -> Array:
+    """Return the chosen columns of `table`, or only one if their marks are all the same."""
+    return table[..., :1] if (marks == marks[..., :1]).all() else table[..., chosen]

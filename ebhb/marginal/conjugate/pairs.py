@@ -1,0 +1,181 @@
+"""The closed forms of the conjugate pairs.
+
+Each method takes the pair's inputs: arrays with groups along the last axis, which broadcast and
+may have a leading axis of points. Terms that are the same for all hyperparameters are left out.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import psi, softmax
+
+from ...hierarchy.operations import Array
+from ..laws import Beta, Gamma, InverseGamma, Law, Normal
+from .special import digamma_rising, log_rising
+
+
+class Pair(ABC):
+    """A prior and a likelihood whose marginal has a closed form."""
+
+    #: How many numbers make one group's effect.
+    width: int = 1
+
+    @abstractmethod
+    def log_marginal(self, *inputs: Array) -> Array:
+        """Return each group's log marginal likelihood."""
+
+    @abstractmethod
+    def partials(self, *inputs: Array) -> list[Array]:
+        """Return its derivatives in the leading inputs: those that can vary."""
+
+    @abstractmethod
+    def law(self, *inputs: Array) -> Law:
+        """Return the conditional of each group's effect."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int], *inputs: Array) -> Array:
+        """Draw from the conditional, for `shape` = (points, groups)."""
+
+    @abstractmethod
+    def features(self, *inputs: Array) -> list[Array]:
+        """Describe the prior by its location, its log dispersion, and any log noise."""
+
+    @abstractmethod
+    def guesses(self, counts: Array, *inputs: Array) -> list[list[Array | float]]:
+        """Return values of the `features` that suit the data, and last a unit for the location."""
+
+
+class NormalNormal(Pair):
+    """z ~ N(0, 1), and n rows with mean `offset + slope * z` and variances `noise² / weight`.
+
+    The data enter by their weighted mean, total weight, weighted sum of squares and number.
+    """
+
+    def log_marginal(self, *inputs: Array) -> Array:
+        offset, slope, noise, mean, weight, squares, n = inputs
+        noise = noise * noise
+        variance = noise / weight + slope * slope
+        within = (n - 1) * np.log(noise) + squares / noise
+        return -0.5 * (within + np.log(variance) + (mean - offset) ** 2 / variance)
+
+    def partials(self, *inputs: Array) -> list[Array]:
+        offset, slope, noise, mean, weight, squares, n = inputs
+        share = noise / weight
+        precision = 1 / (noise * share + slope * slope)
+        pull = (mean - offset) * precision
+        excess = pull * pull - precision
+        return [pull, slope * excess, share * excess + (squares / (noise * noise) - n + 1) / noise]
+
+    def law(self, *inputs: Array) -> Law:
+        offset, slope, noise, mean, weight, _, _ = inputs
+        error = noise * noise / weight
+        variance = error + slope * slope
+        return Normal(slope * (mean - offset) / variance, error / variance)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int], *inputs: Array) -> Array:
+        law = self.law(*inputs)
+        return law.mean + np.sqrt(law.var) * rng.standard_normal(shape)
+
+    def features(self, *inputs: Array) -> list[Array]:
+        return [inputs[0], np.log(np.abs(inputs[1])), np.log(inputs[2])]
+
+    def guesses(self, counts: Array, *inputs: Array) -> list[list[Array | float]]:
+        mean, weight, squares, n = np.broadcast_arrays(*inputs[3:], counts)[:4]
+        spread = float(np.std(mean[n > 0])) or float(np.abs(mean).max()) or 1.0
+        within = counts @ squares / max(counts @ np.maximum(n - 1, 0), 1)
+        noise = np.sqrt(within) or spread * np.sqrt(np.median(weight) / 2)
+        mean = np.where(n > 0, mean, np.nan)
+        return [[mean, np.log(spread * share), np.log(noise), spread] for share in (0.7, 0.1)]
+
+
+@dataclass
+class GammaRate(Pair):
+    """λ ~ Gamma(shape, scale), and a likelihood proportional to λ^events · exp(−λ · exposure).
+
+    That is a Poisson rate, a gamma or exponential rate, or a normal precision. If `inverted`,
+    the effect is 1 / λ.
+    """
+
+    inverted: bool
+
+    def log_marginal(self, *inputs: Array) -> Array:
+        shape, scale, events, exposure = inputs
+        return (
+            log_rising(shape, events)
+            + events * np.log(scale)
+            - (shape + events) * np.log1p(exposure * scale)
+        )
+
+    def partials(self, *inputs: Array) -> list[Array]:
+        shape, scale, events, exposure = inputs
+        load = exposure * scale
+        kept, logged = 1 / (1 + load), np.log1p(load)
+        rising = digamma_rising(shape, events)
+        partials = [rising - logged, (events - shape * load) * kept / scale]
+        # Counts are integers and cannot vary; a gamma likelihood's shape can.
+        by_events = (
+            0.0 if events.dtype.kind == "i" else rising + psi(shape) + np.log(scale) - logged
+        )
+        return [*partials, np.asarray(by_events), (shape + events) * kept * -scale]
+
+    def law(self, *inputs: Array) -> Law:
+        shape, scale, events, exposure = inputs
+        return (InverseGamma if self.inverted else Gamma)(shape + events, 1 / scale + exposure)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int], *inputs: Array) -> Array:
+        prior_shape, scale, events, exposure = inputs
+        rate = rng.standard_gamma(prior_shape + events, shape) / (1 / scale + exposure)
+        return 1 / rate if self.inverted else rate
+
+    def features(self, *inputs: Array) -> list[Array]:
+        return [np.log(inputs[0] * inputs[1]), -np.log(inputs[0])]
+
+    def guesses(self, counts: Array, *inputs: Array) -> list[list[Array | float]]:
+        events, exposure = (np.sum(counts * x) for x in inputs[2:])
+        return [[np.log((events or 0.5) / exposure), -np.log(shape), 0.1] for shape in (2, 30)]
+
+
+@dataclass
+class DirichletCounts(Pair):
+    """A Dirichlet prior and counts, with categories along the axis before the groups.
+
+    With `width` 1 it is a beta prior, and the effect is the first of the two shares.
+    """
+
+    width: int
+
+    def log_marginal(self, *inputs: Array) -> Array:
+        shapes, counts, total = inputs
+        return log_rising(shapes, counts).sum(-2) - log_rising(shapes.sum(-2), total)
+
+    def partials(self, *inputs: Array) -> list[Array]:
+        shapes, counts, total = inputs
+        return [digamma_rising(shapes, counts) - digamma_rising(shapes.sum(-2), total)]
+
+    def law(self, *inputs: Array) -> Law:
+        shapes = inputs[0] + inputs[1]
+        if self.width == 1:
+            return Beta(shapes[..., 0, :], shapes[..., 1, :])
+        own = np.swapaxes(shapes, -1, -2)
+        return Beta(*(x.reshape(len(own), -1) for x in (own, own.sum(-1, keepdims=True) - own)))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int], *inputs: Array) -> Array:
+        shapes = inputs[0] + inputs[1]
+        shapes = np.broadcast_to(shapes, (shape[0], shapes.shape[-2], shape[1]))
+        # Gamma draws with small shapes underflow, so they are made and compared as logs.
+        logs = (
+            np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes
+        )
+        shares = softmax(logs, axis=-2)[:, : self.width]
+        return np.swapaxes(shares, -1, -2).reshape(shape[0], -1)
+
+    def features(self, *inputs: Array) -> list[Array]:
+        total = np.log(inputs[0].sum(-2, keepdims=True))
+        return [np.log(inputs[0]) - total, -total]
+
+    def guesses(self, counts: Array, *inputs: Array) -> list[list[Array | float]]:
+        pooled = (inputs[1] * counts).sum(-1, keepdims=True) + 0.5
+        return [
+            [np.log(pooled / pooled.sum()), -np.log(size * len(pooled)), 0.1] for size in (5, 100)
+        ]

@@ -1,0 +1,252 @@
+"""The posterior of every reported variable: exact where the conditional allows, else by draws."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from ..errors import Declined
+from ..hierarchy.operations import Array
+from ..hierarchy.reported import evaluator, is_hyper, with_predictions
+from ..hierarchy.structure import Structure
+from ..hierarchy.terms import Term
+from .contract import Marginal
+from .laws import Law, Normal, Sampled
+from .mixture import Mixture
+
+_BATCH_CELLS = 4_000_000
+_MOST_CELLS_FOR_A_LAW = 50_000_000  # 400 MB of draws.
+
+
+class Posterior(ABC):
+    """Laws and draws of named variables.
+
+    Attributes
+    ----------
+    names : the variables that a fit shows.
+    shapes : the shape of each variable that can be asked for.
+    size : the numbers of chains and draws.
+    """
+
+    names: tuple[str, ...]
+    shapes: Mapping[str, tuple[int, ...]]
+    size: tuple[int, int]
+
+    @abstractmethod
+    def law(self, name: str) -> Law:
+        """Return the law of each element of a variable, flattened. Use under `np.errstate`."""
+
+    @abstractmethod
+    def draws(self, names: Sequence[str], thin: int = 1) -> dict[str, Array]:
+        """Return joint draws of shape (chain, draw, ...), the same at every call."""
+
+
+class ModelPosterior(Posterior):
+    """A posterior that works variables out from draws of a model's unknowns."""
+
+    def __init__(
+        self, structure: Structure, names: Sequence[str], size: tuple[int, int], seed: int
+    ):
+        self.structure, self.names, self.size, self.seed = structure, tuple(names), size, seed
+        self.shapes = {
+            name: structure.graph.shape(x) for name, x in structure.reading.reported.items()
+        }
+        self._laws: dict[str, Law] = {}
+
+    @abstractmethod
+    def _expression(self, variable: Variable) -> Variable:
+        """Rewrite a frozen expression in terms of the placeholders that `_unknowns` gives."""
+
+    @abstractmethod
+    def _unknowns(
+        self, chosen: Array, rng: np.random.Generator, effects: bool
+    ) -> dict[Variable, Array]:
+        """Return values for the placeholders at the chosen draws, numbered chain after chain."""
+
+    def draws(self, names: Sequence[str], thin: int = 1) -> dict[str, Array]:
+        chosen = np.arange(prod(self.size)).reshape(self.size)[:, ::thin]
+        found: dict[str, Array] = {}
+        for rows, batch in self.batches(
+            {name: self.structure.reading.reported[name] for name in names}, chosen.ravel()
+        ):
+            for name, values in batch.items():
+                if name not in found:
+                    found[name] = np.empty((chosen.size, *self.shapes[name]), values.dtype)
+                found[name][rows] = values
+        return {name: found[name].reshape(*chosen.shape, *self.shapes[name]) for name in names}
+
+    def batches(
+        self, wanted: Mapping[str, Variable], chosen: Array, seed: int | None = None
+    ) -> Iterator[tuple[slice, dict[str, Array]]]:
+        """Evaluate frozen expressions, which may be random, at the chosen draws, a few at a time."""
+        structure, graph = self.structure, self.structure.graph
+        memo: dict = {}
+        outputs = {
+            name: self._expression(with_predictions(structure, x, memo))
+            for name, x in wanted.items()
+        }
+        shapes = {name: graph.shape(x) for name, x in wanted.items()}
+        random = {name: x for name, x in outputs.items() if graph.is_stochastic(x)}
+        settled = {name: x for name, x in outputs.items() if name not in random}
+        hyper = {variable.symbol for variable in structure.hyper.variables}
+        effects = any(graph.symbols(x) - hyper for x in outputs.values())
+        # The batches, and so the effects drawn, must not depend on which variables are wanted.
+        width = structure.rows + sum(effect.size for effect in structure.effects)
+        step = (
+            max(1, _BATCH_CELLS // width)
+            if effects
+            else max(1, _BATCH_CELLS // max(map(prod, shapes.values()), default=1))
+        )
+        rng, for_predictions = np.random.default_rng(self.seed if seed is None else seed).spawn(2)
+        functions = None
+        for start in range(0, len(chosen), step):
+            part = chosen[start : start + step]
+            with np.errstate(all="ignore"):
+                unknowns = self._unknowns(part, rng, effects)
+            if functions is None:
+                groups = [x for x in (settled, random) if x]
+                functions = [evaluator(list(unknowns), x, shapes, x is random) for x in groups]
+            batch: dict[str, Array] = {}
+            for function in functions:
+                batch |= function(list(unknowns.values()), len(part), for_predictions)
+            yield slice(start, start + len(part)), batch
+
+    def _sample_laws(self, names: Sequence[str]) -> None:
+        cells = prod(self.size) * sum(prod(self.shapes[name]) for name in names)
+        thin = min(1 + cells // _MOST_CELLS_FOR_A_LAW, max(1, prod(self.size) // 200))
+        for name, values in self.draws(names, thin).items():
+            self._laws[name] = Sampled(values.reshape(prod(values.shape[:2]), -1))
+
+
+class Drawn(ModelPosterior):
+    """A posterior known only by joint draws of the hyperparameters and effects.
+
+    `values` holds each of them as the model's graph sees it, with shape (chain, draw, ...).
+    """
+
+    def __init__(
+        self, structure: Structure, names: Sequence[str], values: Mapping[str, Array], seed: int
+    ):
+        chains, draws = next(iter(values.values())).shape[:2]
+        super().__init__(structure, names, (chains, draws), seed)
+        self.values = values
+
+    def law(self, name: str) -> Law:
+        if name not in self._laws:
+            self._sample_laws([name])
+        return self._laws[name]
+
+    def _expression(self, variable: Variable) -> Variable:
+        return variable
+
+    def _unknowns(
+        self, chosen: Array, rng: np.random.Generator, effects: bool
+    ) -> dict[Variable, Array]:
+        at, free = np.divmod(chosen, self.size[1]), self.structure.reading.free
+        return {free[name].symbol: values[at] for name, values in self.values.items()}
+
+
+class Averaged(ModelPosterior):
+    """The conditional of the effects, averaged over values of the hyperparameters.
+
+    Attributes
+    ----------
+    sample : draws of the hyperparameters, (chain, draw, coordinate); for EB, one point repeated.
+    points, weights : the few values over which laws are averaged.
+    """
+
+    def __init__(
+        self,
+        marginal: Marginal,
+        names: Sequence[str],
+        sample: Array,
+        seed: int,
+        points: Array,
+        weights: Array | None = None,
+    ):
+        super().__init__(marginal.structure, names, (sample.shape[0], sample.shape[1]), seed)
+        self.marginal, self.sample, self.points = marginal, sample, points
+        self.weights = np.full(len(points), 1 / len(points)) if weights is None else weights
+        self._terms: dict[str, Term | None] = {}
+
+    def over(self, points: Array, weights: Array | None = None) -> "Averaged":
+        """Return the posterior that averages over other points, and draws from those."""
+        rng = np.random.default_rng(self.seed)
+        sample = points[rng.choice(len(points), self.size, p=weights)]
+        other = Averaged(self.marginal, self.names, sample, self.seed, points, weights)
+        other._terms = self._terms
+        return other
+
+    def conditionals(self, names: Sequence[str], points: Array) -> dict[str, Law]:
+        """Return laws of shape (points, elements), for those of `names` that have exact ones."""
+        terms = {name: term for name in names if (term := self._term(name)) is not None}
+        with np.errstate(all="ignore"):
+            laws = self.marginal.laws(list(terms.values()), points) if terms else []
+            found = {name: law for name, law in zip(terms, laws, strict=True) if law is not None}
+            for name in set(names) & set(self.structure.roles.predictions):
+                if (law := self._normal_prediction(name, points)) is not None:
+                    found[name] = law
+        return found
+
+    def law(self, name: str) -> Law:
+        if name in self._laws:
+            return self._laws[name]
+        if is_hyper(self.structure, name):
+            self._sample_laws([name])
+            return self._laws[name]
+        # All are found together, as they share factorisations, or draws.
+        names = [
+            x
+            for x in dict.fromkeys([name, *self.names])
+            if x not in self._laws and not is_hyper(self.structure, x)
+        ]
+        for other, law in self.conditionals(names, self.points).items():
+            self._laws[other] = Mixture(law, self.weights)
+        if name not in self._laws:
+            self._sample_laws([x for x in names if x not in self._laws])
+        return self._laws[name]
+
+    def _term(self, name: str) -> Term | None:
+        if name not in self._terms:
+            self._terms[name] = None
+            reading = self.structure.reading
+            expression = reading.reported[name]
+            predicted = set(reading.parents(expression)) & set(self.structure.roles.predictions)
+            if not (predicted or is_hyper(self.structure, name) or not prod(self.shapes[name])):
+                try:
+                    self._terms[name] = self.marginal.space.elementwise(name, expression)
+                except Declined:
+                    pass  # A rank, say, has only draws.
+        return self._terms[name]
+
+    def _normal_prediction(self, name: str, points: Array) -> Law | None:
+        """A missing normal outcome with a normal mean is normal."""
+        variable, space = self.structure.reading.free[name], self.marginal.space
+        parents = set(self.structure.reading.parents(variable.rv))
+        if variable.family != "Normal" or parents & set(self.structure.roles.predictions):
+            return None
+        mean, sd = (space.affine(x, variable.shape) for x in variable.parameters)
+        if mean is None or sd is None or (sd.effect >= 0).any():
+            return None
+        (law,) = self.marginal.affine_laws([mean.compact()], points)
+        law = None if law is None else law.take(np.arange(variable.size))
+        if not isinstance(law, Normal):
+            return None
+        return Normal(law.mean, law.var + space.known([sd])(points)[0] ** 2)
+
+    def _expression(self, variable: Variable) -> Variable:
+        return self.marginal.space.express(variable)
+
+    def _unknowns(
+        self, chosen: Array, rng: np.random.Generator, effects: bool
+    ) -> dict[Variable, Array]:
+        points = self.sample[np.divmod(chosen, self.size[1])]
+        hyper, space = self.structure.hyper, self.marginal.space
+        natural = hyper.natural(points)
+        unknowns: dict[Variable, Array] = {x.symbol: natural[x.name] for x in hyper.variables}
+        if effects:
+            theta = space.split(self.marginal.draw(points, rng))
+            unknowns |= {symbol: theta[name] for name, symbol in space.symbols.items()}
+        return unknowns

@@ -1,0 +1,50 @@
+"""A marginal likelihood with a penalty or a hyperprior added."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..hierarchy.operations import Array
+from .contract import Marginal
+
+_ONE = np.ones(1)
+
+
+class Tilted:
+    """The objective `marginal + tilt`. The `tilt` takes a point or points in rows."""
+
+    def __init__(
+        self, marginal: Marginal, tilt: Callable[[Array], Array], slope: Callable[[Array], Array]
+    ):
+        self.marginal, self.tilt, self.slope, self.cost = marginal, tilt, slope, marginal.cost
+
+    @classmethod
+    def posterior(cls, marginal: Marginal) -> "Tilted":
+        """Return the log posterior density of a point, up to a constant."""
+        prior = marginal.structure.hyper.log_prior
+        return cls(
+            marginal,
+            lambda points: prior(points)[..., 0],
+            lambda point: prior.pullback(point, _ONE),
+        )
+
+    def value(self, point: Array) -> float:
+        return float(self.values(point[None])[0])
+
+    def values(self, points: Array) -> Array:
+        total = np.array(self.tilt(points))
+        # The marginal is spared the points that the hyperprior rules out.
+        if (possible := total > -np.inf).any():
+            total[possible] += self.marginal.values(points[possible])
+        return np.where(np.isnan(total), -np.inf, total)
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        value, gradient = self.marginal.value_and_gradient(point)
+        return value + self.tilt(point), gradient + self.slope(point)
+
+    def information(self, point: Array) -> Array | None:
+        return None
+
+    def fork(self) -> "Tilted":
+        """Return an objective that another thread can use."""
+        return Tilted(self.marginal.fork(), self.tilt, self.slope)
