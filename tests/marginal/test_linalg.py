@@ -91,7 +91,7 @@ def test_colour_pullback_agrees_with_finite_differences(kind):
         return g @ factor.colour(z) - factor.log_det / 2
 
     factor = case.factor(case.data)
-    slope = factor.colour_pullback(factor.colour(z), factor.whiten(g))
+    slope = factor.colour_pullback(factor.colour(z[None]), factor.whiten(g[None]))
     change = case.rows.pullback(slope, case.data, case.weights)[0] @ step
     expected = (objective(case.data + step) - objective(case.data - step)) / 2
     assert change == pytest.approx(expected, rel=1e-5)

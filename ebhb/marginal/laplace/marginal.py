@@ -5,13 +5,16 @@ import numpy as np
 from ...errors import Declined
 from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
+from ..contract import Marginal
 from ..newton import CHEAP
 from .blocks import TermBlock
 from .integrand import Integrand, Mode
 from .normal import NormalMarginal
+from .refinement import TOLERANCE, Reweighted, log_error, shift
 from .starts import pooled_starts
 
 _CONCAVE = {"Bernoulli", "Binomial", "Poisson"}
+_MOST_PREDICTORS = 16  # A row needs the cube of this many third derivatives.
 _CORNERS = {"Abs", "Sign"}
 
 
@@ -34,11 +37,16 @@ class Laplace(NormalMarginal):
     name = "laplace"
     exact = False
 
-    def __init__(self, structure: Structure):
+    def __init__(self, structure: Structure, fill: bool = False):
         super().__init__(structure)
-        self.integrand = integrand = continuous_integrand(structure)
+        self.integrand = integrand = continuous_integrand(structure, fill)
         for block in integrand.blocks:
             assert isinstance(block, TermBlock)
+            if block.depth > _MOST_PREDICTORS and not block.quadratic:
+                raise Declined(
+                    f"a row of {block.term.source!r} is a nonlinear function of {block.depth} sums "
+                    f"of effects, and the limit is {_MOST_PREDICTORS}"
+                )
             if block.kernel.uses(range(block.depth), _CORNERS):
                 raise Declined(
                     f"the density of {block.term.source!r} has a corner, where no Hessian exists"
@@ -56,6 +64,7 @@ class Laplace(NormalMarginal):
             and space.standard_normal.all()
             and all(len(x.predictors) == 1 and not x.knowns for x in structure.likelihood_terms)
         )
+        self._notes: dict[str, float] = {}
         self._warm: list[tuple[float, Array]] = []
 
     def conditional(self, c: Array) -> Mode | None:
@@ -70,3 +79,26 @@ class Laplace(NormalMarginal):
 
     def starts(self) -> list[Array]:
         return pooled_starts(self.structure, self.integrand)
+
+    def refined(self, points: Array, covariance: Array | None = None) -> Marginal | None:
+        if self.integrand.quadratic or covariance is None:
+            return None
+        if len(covariance):
+            error = self._notes["laplace_shift_in_standard_errors"] = shift(
+                self, points[0], covariance
+            )
+        else:
+            # With every hyperparameter fixed, the value of log m is the whole answer.
+            error = self._notes["laplace_log_marginal_error"] = log_error(self, points[0])
+        if abs(error) < TOLERANCE:
+            return None
+        base = self.filled()
+        base.seed, base._notes = self.seed, self._notes
+        return Reweighted(base, points[0])
+
+    def filled(self) -> "Laplace":
+        """Return the same marginal with a plain Cholesky factor, which can be differentiated."""
+        return Laplace(self.structure, fill=True) if self.integrand.constraints else self
+
+    def notes(self) -> dict[str, float]:
+        return self._notes

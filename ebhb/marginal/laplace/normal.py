@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy import sparse
@@ -88,7 +88,7 @@ class NormalMarginal(Marginal):
         draws = np.empty((len(points), self.space.size))
         moved = np.flatnonzero((points[1:] != points[:-1]).any(axis=1)) + 1
         for first, stop in zip([0, *moved], [*moved, len(points)], strict=True):
-            draws[first:stop] = self._require(points[first]).draw(stop - first, rng)
+            draws[first:stop] = self.require(points[first]).draw(stop - first, rng)
         return draws
 
     def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
@@ -96,10 +96,10 @@ class NormalMarginal(Marginal):
             return []
         numbers = coefficient_numbers(targets)
         coefficients = self.space.coefficients(numbers)
-        readers = [_Target(target, numbers, self.space.size) for target in targets]
+        readers = [Target(target, numbers, self.space.size) for target in targets]
         moments = [np.empty((2, len(points), len(target))) for target in targets]
         for i, point in enumerate(points):
-            found, c = self._require(point), coefficients(point)
+            found, c = self.require(point), coefficients(point)
             diagonal = found.diagonal()
             for reader, out in zip(readers, moments, strict=True):
                 out[:, i] = reader.moments(c, found, diagonal)
@@ -108,7 +108,8 @@ class NormalMarginal(Marginal):
     def fork(self) -> Self:
         return copy.copy(self)
 
-    def _require(self, point: Array) -> Conditional:
+    def require(self, point: Array) -> Any:
+        """Return the conditional at a point where there must be one."""
         found = self.at(point)
         if found is None:
             values = ", ".join(f"{k} = {x}" for k, x in self.structure.hyper.natural(point).items())
@@ -119,7 +120,7 @@ class NormalMarginal(Marginal):
         return found
 
 
-class _Target:
+class Target:
     """An `Affine` whose moments are wanted at many points."""
 
     def __init__(self, target: Affine, numbers: Array, size: int):
@@ -134,5 +135,11 @@ class _Target:
         mean = self._offsets(c) + np.bincount(self._row, data * found.theta[self._effect], length)
         if self._single:
             return mean, np.bincount(self._row, data * data * diagonal[self._effect], length)
-        combinations = sparse.csr_array((data, self._effect, self._pointers), shape=self._shape)
-        return mean, found.variances(combinations)
+        return mean, found.variances(self._matrix(data))
+
+    def values(self, c: Array, theta: Array) -> Array:
+        """Return the target at rows of θ."""
+        return self._offsets(c) + theta @ self._matrix(self._slopes(c)).T
+
+    def _matrix(self, data: Array) -> sparse.csr_array:
+        return sparse.csr_array((data, self._effect, self._pointers), shape=self._shape)

@@ -98,15 +98,15 @@ class Cholesky:
     def colour_pullback(self, coloured: Array, whitened: Array) -> Array:
         """Return the gradient in H of ``g' R⁻ᵀ z - log det R``, given ``R⁻ᵀ z`` and ``R⁻¹ g``.
 
-        Like `inverse`, it is symmetric: an entry off the diagonal counts twice.
+        Both are stacks, over which the first term is summed. Like `inverse`, the result is
+        symmetric: an entry off the diagonal counts twice.
         """
         pattern = self.pattern
-        x = -coloured[pattern.order]
-        out = np.empty(pattern.entries)
-        out[: pattern.sparse_entries] = x[pattern.rows] * whitened[pattern.columns]
+        x = -coloured.take(pattern.order, axis=1)
+        out = pattern.outer(x, whitened, dense=False)
         if pattern.tail:
             square = pattern.square(self.values)
-            inner = np.tril(np.outer(x[pattern.head :] @ square, whitened[pattern.head :]))
+            inner = np.tril((x[:, pattern.head :] @ square).T @ whitened[:, pattern.head :])
             inner += np.tril(inner, -1).T - np.eye(pattern.tail)
             inner = blas.dtrsm(0.5, square, inner, lower=1, trans_a=1)
             pattern.square(out)[:] = blas.dtrsm(1.0, square, inner, lower=1, side=1)

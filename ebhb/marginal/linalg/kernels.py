@@ -156,6 +156,15 @@ def substitute(start: Array, rows: Array, head: int, values: Array, x: Array, ba
 
 
 @kernel
+def add_outer(start: Array, rows: Array, head: int, left: Array, right: Array, out: Array) -> None:
+    """Add the outer product of each row of `left` with that of `right` to the sparse columns."""
+    for r in range(len(left)):
+        for j in range(head):
+            for p in range(start[j], start[j + 1]):
+                out[np.uint64(p)] += left[r, rows[np.uint64(p)]] * right[r, j]
+
+
+@kernel
 def variances(
     start: Array,
     rows: Array,

@@ -1,7 +1,5 @@
 """The symbolic analysis: an elimination order, and where each entry of the factor is stored."""
 
-from functools import cached_property
-
 import numpy as np
 from numpy.typing import NDArray as Array
 from scipy import sparse
@@ -74,10 +72,21 @@ class Pattern:
         """Return the dense part of `values` as a Fortran-ordered view."""
         return values[self.sparse_entries :].reshape(self.tail, self.tail).T
 
-    @cached_property
-    def columns(self) -> Array:
-        """The column of each entry of the sparse part."""
-        return np.repeat(np.arange(self.head), np.diff(self.start[: self.head + 1]))
+    def outer(self, left: Array, right: Array, dense: bool = True) -> Array:
+        """Return ``left' right`` on the pattern, for two stacks of vectors in elimination order.
+
+        Unless `dense`, the dense square is left at 0.
+        """
+        out = np.zeros(self.entries)
+        kernels.add_outer(*self.layout, left, right, out)
+        if dense:
+            self.square(out)[:] = left[:, self.head :].T @ right[:, self.head :]
+        return out
+
+    def symmetric_outer(self, left: Array, right: Array) -> Array:
+        """Return the symmetric part of ``left' right`` on the pattern."""
+        left, right = left.take(self.order, axis=1), right.take(self.order, axis=1)
+        return 0.5 * (self.outer(left, right) + self.outer(right, left))
 
 
 def _choose_order(graph: sparse.csr_array) -> tuple[Array, Array]:

@@ -51,12 +51,8 @@ class Updated(Cholesky):
 
     @cached_property
     def inverse(self) -> Array:
-        pattern, out = self.pattern, self._base.inverse.copy()
-        left, right = self._weighted[pattern.order], self._directions[pattern.order]
-        sparse_part = np.einsum("ek,ek->e", left[pattern.rows], right[pattern.columns])
-        out[: pattern.sparse_entries] += sparse_part
-        pattern.square(out)[:] += left[pattern.head :] @ right[pattern.head :].T
-        return out
+        change = self.pattern.symmetric_outer(self._weighted.T, self._directions.T)
+        return self._base.inverse + change
 
     def variances(self, combinations: sparse.csr_array) -> Array:
         change = (combinations @ self._weighted) * (combinations @ self._directions)

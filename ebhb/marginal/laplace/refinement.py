@@ -1,0 +1,183 @@
+"""Measures the error of a Laplace approximation by conditional draws, and removes it."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from ...errors import ConvergenceError
+from ...hierarchy.affine import Affine
+from ...hierarchy.operations import Array
+from ..contract import Marginal
+from ..laws import Law, Sampled
+from ..newton import information_at
+from .chain import Chain
+from .coordinates import Coordinates, Frame
+from .integrand import HALF_LOG_TAU, coefficient_numbers
+from .normal import Target
+
+if TYPE_CHECKING:
+    from .marginal import Laplace
+
+TOLERANCE = 0.25  #: The shift of an estimate, in standard errors, that calls for refinement.
+_BATCH, _MOST_BATCHES = 8, 40
+_SCOUTS = 100  # Draws that serve while the estimate is still moving.
+_TEMPERATURES = 8
+
+
+def shift(laplace: "Laplace", point: Array, covariance: Array) -> float:
+    """Return how far the error moves the estimate `point`, in standard errors.
+
+    Draws are added until the shift is clearly on one side of `TOLERANCE`.
+    """
+    chain, gradient, scores = _chain(laplace, point), laplace.require(point).gradient(), []
+    for count in range(1, _MOST_BATCHES + 1):
+        error = chain.frame.score(chain.draw(_BATCH)) - gradient
+        scores.append(laplace.coefficients.pullback(point, error))
+        if count >= 4:
+            shifts, noise = _shifts(np.array(scores), covariance)
+            margin = (2 + 8 / count) * noise
+            if (shifts + margin < TOLERANCE).all() or (shifts - margin > TOLERANCE).any():
+                break
+    return float(shifts.max(initial=0.0))
+
+
+def log_error(laplace: "Laplace", point: Array) -> float:
+    """Return roughly how much the approximation exceeds log m."""
+    return laplace.value(point) - _integrate(_chain(laplace, point), 30)[0]
+
+
+def _chain(laplace: "Laplace", point: Array) -> Chain:
+    frame = _frame(Coordinates(laplace.require(point)), laplace.coefficients(point))
+    # A seed of its own keeps the choice of method the same from run to run.
+    return Chain(frame, np.random.default_rng(0)).warm_up(16)
+
+
+def _shifts(scores: Array, covariance: Array) -> tuple[Array, Array]:
+    """Return the Newton step of the mean score and its Monte Carlo error, in standard errors."""
+    errors = np.sqrt(np.diag(covariance))
+    steps = (np.nan_to_num(scores) @ covariance)[:, errors > 0] / errors[errors > 0]
+    return np.abs(steps.mean(0)), steps.std(0, ddof=1) / np.sqrt(len(steps))
+
+
+def _frame(coordinates: Coordinates, c: Array) -> Frame:
+    if (frame := coordinates.at(c)) is None:
+        raise ConvergenceError(
+            "The conditional of the effects is too flat to draw from at the estimate. Use "
+            "integration='laplace' for the approximation as it is, or ebhb.hb.fit."
+        )
+    return frame
+
+
+class Reweighted(Marginal):
+    """The Monte Carlo likelihood of Geyer and Thompson (1992), in `Coordinates`.
+
+    Draws of z at an `anchor` are reweighted to other points. As z hardly depends on the
+    hyperparameters, the weights stay even for several standard errors around the anchor.
+    """
+
+    name = "monte_carlo"
+    exact = False
+
+    def __init__(self, laplace: "Laplace", anchor: Array, final: bool = False):
+        super().__init__(laplace.structure)
+        self.laplace, self.space, self.seed = laplace, laplace.space, laplace.seed
+        self.anchor, self.final = anchor, final or not len(anchor)
+        self._coordinates = Coordinates(laplace.require(anchor))
+        count = int(np.clip(4e8 / laplace.cost / 100, 200, 2000)) if self.final else _SCOUTS
+        self.cost = count * laplace.cost / 10
+        chain = Chain(self._at(anchor), np.random.default_rng([self.seed, count])).warm_up(40)
+        self._z, self._steps = chain.draw(count), chain.steps
+        self._heights = chain.frame.densities(self._z)[0]
+        self._level, self._notes = laplace.value(anchor), {"draws": float(count)}
+        if self.final:
+            self._level, self._notes["log_marginal_mcse"] = _integrate(chain, count // 4)
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        coefficients = self.laplace.coefficients
+        frame = self._coordinates.at(coefficients(point))
+        if frame is not None:
+            heights, away, in_z, in_c = frame.densities(self._z)
+            logs = np.nan_to_num(heights - self._heights, nan=-np.inf, neginf=-np.inf)
+        if frame is None or not np.isfinite(logs.max()):
+            return -np.inf, np.full(len(point), np.nan)
+        weights = softmax(logs)
+        used = weights > 0
+        in_map = frame.through_map(away[used], weights[used, None] * in_z[used])
+        gradient = coefficients.pullback(point, weights[used] @ in_c[used] + in_map)
+        return float(self._level + logsumexp(logs) - np.log(len(logs))), gradient
+
+    def information(self, point: Array) -> Array:
+        gradient = self.laplace.value_and_gradient(point)[1]
+        return information_at(self.laplace, point, gradient, self.structure.hyper.bounded)
+
+    def starts(self) -> list[Array]:
+        return [self.anchor]
+
+    def refined(self, points: Array, covariance: Array | None = None) -> Marginal | None:
+        weights = self._weights(self._at(points[0]))
+        evenness = 1 / (len(weights) * (weights @ weights))
+        if not self.final or evenness < 0.5:
+            return Reweighted(self.laplace, points[0], final=self.final or evenness > 0.3)
+        if covariance is not None and len(covariance):
+            frame, pullback = self._at(self.anchor), self.laplace.coefficients.pullback
+            scores = [pullback(self.anchor, frame.score(z)) for z in np.array_split(self._z, 20)]
+            noise = _shifts(np.array(scores), covariance)[1]
+            self._notes["mcse_in_standard_errors"] = float(noise.max(initial=0.0))
+        return None
+
+    def notes(self) -> dict[str, float]:
+        return self.laplace.notes() | self._notes
+
+    def draw(self, points: Array, rng: np.random.Generator) -> Array:
+        draws, chain = np.empty((len(points), self.space.size)), None
+        for k, point in enumerate(points):
+            if chain is None or (point != points[k - 1]).any():
+                start = self._z[rng.integers(len(self._z))]
+                chain = Chain(self._at(point), rng, start)
+                chain.steps = self._steps
+                chain.draw(3)
+            draws[k] = chain.frame.effects(chain.advance())
+        return draws
+
+    def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
+        if len(points) > 1 or not targets:
+            return [None] * len(targets)
+        frame, count = self._at(points[0]), len(self._z)
+        # Systematic resampling keeps each draw once while the weights are even.
+        chosen = np.searchsorted(np.cumsum(self._weights(frame)), (np.arange(count) + 0.5) / count)
+        theta, numbers = frame.effects(self._z[chosen]), coefficient_numbers(targets)
+        c = self.space.coefficients(numbers)(points[0])
+        readers = (Target(target, numbers, self.space.size) for target in targets)
+        return [Sampled(reader.values(c, theta)[:, None]) for reader in readers]
+
+    def with_data(
+        self, values: Mapping[str, Array] | None = None, kept: Mapping[str, Array] | None = None
+    ) -> Marginal:
+        return self.laplace.with_data(values, kept)
+
+    def _at(self, point: Array) -> Frame:
+        return _frame(self._coordinates, self.laplace.coefficients(point))
+
+    def _weights(self, frame: Frame) -> Array:
+        return softmax(np.nan_to_num(frame.densities(self._z)[0] - self._heights, nan=-np.inf))
+
+
+def _integrate(chain: Chain, count: int) -> tuple[float, float]:
+    """Return log m and its Monte Carlo error: the integral over heat of the mean excess."""
+    nodes, weights = np.polynomial.legendre.leggauss(_TEMPERATURES)
+    # The mean bends most at the two ends, so the nodes are drawn towards them.
+    heats, weights = (1 - np.sin(np.pi * nodes / 2)) / 2, weights * np.cos(np.pi * nodes / 2)
+    size, means = len(chain.z), []
+    for heat in heats:
+        chain.warm_up(12, heat)
+        excess, control = np.empty((2, count))
+        for k in range(count):
+            z = chain.advance()
+            # Integration by parts shows that this has mean 0.
+            excess[k], control[k] = chain.excess, z @ (heat * chain.push - z) + size
+        slope = np.linalg.lstsq((control - control.mean())[:, None], excess - excess.mean())[0]
+        means.append([x.mean() for x in np.array_split(excess - slope * control, 10)])
+    batches = weights @ np.array(means) / weights.sum()
+    return batches.mean() + HALF_LOG_TAU * size, float(batches.std(ddof=1) / np.sqrt(len(batches)))
