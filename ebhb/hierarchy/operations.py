@@ -38,7 +38,7 @@ TEMPLATES = {
     "Second": "fill({0}, {1})",
     "Clip": "np.clip({0}, {1}, {2})",
     "Sigmoid": "1.0 / (1.0 + np.exp(-{0}))",
-    "Softplus": "np.maximum({0}, 0.0) + np.log1p(np.exp(-np.abs({0})))",
+    "Softplus": "softplus({0})",
     "Log1mexp": "select({0} < -0.7, np.log1p(-np.exp({0})), np.log(-np.expm1({0})))",
     "TriGamma": "scipy.special.zeta(2.0, {0})",
 }
@@ -58,7 +58,15 @@ def _fill(like: Array, value: Array) -> Array:
     return np.full(np.broadcast_shapes(like.shape, value.shape), value)
 
 
+def _softplus(x: Array) -> Array:
+    # The short form is as accurate, and twice as fast, wherever exp does not overflow.
+    if np.size(x) > 500 and x.max() < 700:
+        return np.log1p(grown := np.exp(x), out=grown)
+    return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
+
+
 NAMESPACE: dict[str, Any] = {"np": np, "scipy": scipy, "select": _select, "fill": _fill}
+NAMESPACE["softplus"] = _softplus
 
 
 def kind(node: Apply | None) -> str:

@@ -62,6 +62,8 @@ def _logic(p: "Program", name: str, operands: tuple[int, ...]) -> int | None:
     match name:
         case "Switch" if a is not None or operands[1] == y:
             return operands[1] if a else y
+        case "Switch" if x in p.data and _mirrored(p, operands[1], y):
+            return _signed(p, x, operands[1], y)
         case "AND" | "OR" if a is not None or b is not None:
             fixed, other = (x, y) if a is not None else (y, x)
             return other if bool(p.number(fixed)) == (name == "AND") else fixed
@@ -103,6 +105,32 @@ def _logarithm(p: "Program", name: str, operands: tuple[int, ...]) -> int | None
             logs = [p.apply(ps.log, y) for y in inner]
             return p.apply(ps.add if p.name(x) == "Mul" else ps.sub, *logs)
     return None
+
+
+def _opposite(p: "Program", x: int, y: int) -> bool:
+    return any(p.name(a) == "Neg" and p.operands(a) == (b,) for a, b in ((x, y), (y, x)))
+
+
+def _mirrored(p: "Program", x: int, y: int, depth: int = 8) -> bool:
+    """Tell whether x and y are f(t) and f(-t), as the two outcomes of a Bernoulli row are."""
+    if x == y or _opposite(p, x, y):
+        return True
+    alike = depth > 0 and p.name(x) != "" and p.steps[x][0] == p.steps[y][0]
+    pairs = zip(p.operands(x), p.operands(y), strict=True)
+    return alike and all(_mirrored(p, a, b, depth - 1) for a, b in pairs)
+
+
+def _signed(p: "Program", condition: int, x: int, y: int) -> int:
+    """Write a choice between `_mirrored` values as f(sign * t), which takes half the work."""
+    if x == y:
+        return x
+    if _opposite(p, x, y):
+        sign = np.where(p.data[condition], 1.0, -1.0)
+        if p.name(x) == "Neg":
+            return p.apply(ps.mul, p.constant(-sign), y)
+        return p.apply(ps.mul, p.constant(sign), x)
+    pairs = zip(p.operands(x), p.operands(y), strict=True)
+    return p.apply(p.steps[x][0], *(_signed(p, condition, a, b) for a, b in pairs))
 
 
 def _half_erfc(p: "Program", value: int) -> int | None:

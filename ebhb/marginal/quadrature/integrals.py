@@ -1,0 +1,208 @@
+"""The integrals of a block's cells at given points: values, gradients, moments and draws."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ...hierarchy.operations import Array
+from .integrand import ROWS, Integrand
+from .layout import Block
+from .modes import Frame
+from .rules import FIRST_ORDER, Plan, Solved, Summed, integrate
+
+_HOPELESS = 1e-2  # A cell with a larger error is all rounding, and has no value.
+_CALL = 15_000  # The overhead of one more rule, in rows times nodes.
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """Each cell's frame as a linear function of the point, which spares the search for modes.
+
+    `base` holds the centres and then the Cholesky factors, whose diagonals are logarithms.
+    """
+
+    point: Array
+    base: Array
+    slopes: Array
+
+    def frames(self, points: Array, effects: int) -> Frame:
+        flat = self.base + ((points - self.point) @ self.slopes).reshape(-1, *self.base.shape)
+        flat = flat.transpose(1, 0, 2).reshape(len(self.base), -1)
+        diagonal = flat[effects :: effects + 1]
+        np.exp(diagonal, out=diagonal)
+        return Frame(flat[:effects], flat[effects:].reshape(effects, effects, -1))
+
+
+@dataclass(frozen=True, eq=False)
+class Integrals:
+    """A block, and how to integrate it. Results have a row for each point and a column a cell.
+
+    Attributes
+    ----------
+    grid : for discrete effects, all the values that they take together, in columns.
+    """
+
+    block: Block
+    plan: Plan
+    anchor: Anchor | None = None
+    grid: Array | None = None
+
+    @classmethod
+    def of(cls, block: Block) -> "Integrals":
+        """Plan for a block of continuous effects."""
+        search = bool(block.effects) and not block.concave
+        return cls(block, Plan(search=search, quadratic=block.quadratic, kinked=block.kinked))
+
+    @property
+    def closed(self) -> bool:
+        """Whether the integrals have no error at all."""
+        return self.grid is not None or self.plan.quadratic or not self.block.effects
+
+    @cached_property
+    def cost(self) -> float:
+        """About how many microseconds a value takes."""
+        d, plan = self.block.effects, self.plan
+        if self.closed:
+            return 50 + 0.004 * self.block.rows * (
+                4**d if self.grid is None else self.grid.shape[1]
+            )
+        if plan.kinked:
+            return 700 * d + 0.005 * self.block.rows * 180**d
+        nodes = (plan.order or FIRST_ORDER[d]) ** d + 50 * d * d * plan.search
+        if self.anchor is None or plan.search:
+            return 400 + 0.003 * self.block.rows * (nodes + 15)
+        return 80 + 0.003 * self.block.rows * nodes
+
+    def batches(self, points: Array) -> Iterator[tuple[int, Array, Integrand]]:
+        """Yield runs of points that are evaluated together, each after its first cell's number."""
+        step = max(1, ROWS // self.block.rows)
+        for start in range(0, len(points), step):
+            own = points[start : start + step]
+            yield start * self.block.size, own, self.block.integrand(own)
+
+    def solve(self, points: Array) -> Iterator[Solved]:
+        """Yield solutions that cover every cell. Those of point i are numbered from i × cells."""
+        for first, own, f in self.batches(points):
+            for solved in self._solve(own, f):
+                solved.cells = solved.cells + first
+                yield solved
+
+    def _solve(self, points: Array, f: Integrand, cells: Array | None = None) -> Iterator[Solved]:
+        frames = self.anchor and self.anchor.frames(points, f.effects)
+        if cells is not None:
+            f, frames = f.take(cells), frames and frames[cells]
+        if self.grid is None:
+            yield from integrate(f, self.plan, frames)
+            return
+        for at, chunk in f.chunks(self.grid.shape[1]):
+            x = np.repeat(self.grid[..., None], chunk.size, axis=-1)
+            yield Summed(chunk, np.arange(at.start, at.stop), x)
+
+    def logs(self, points: Array) -> Array:
+        """Return the log integrals."""
+        logs = np.empty(len(points) * self.block.size)
+        for solved in self.solve(points):
+            logs[solved.cells] = _whole(solved)
+        return logs.reshape(len(points), -1)
+
+    def audit(self, points: Array) -> tuple[Array, Array, float]:
+        """Return the log integrals, their estimated errors, and the work that they took."""
+        logs, errors = np.empty((2, len(points) * self.block.size))
+        work = 0.0
+        for solved in self.solve(points):
+            logs[solved.cells], errors[solved.cells] = _whole(solved), solved.error
+            work += solved.work + _CALL
+        return logs.reshape(len(points), -1), errors.reshape(len(points), -1), work
+
+    def scores(self, point: Array) -> tuple[Array, list[Array] | None]:
+        """Return the log integrals at one point, and what `Block.pullback` needs.
+
+        By Fisher's identity, that is the conditional mean of each row's derivatives. It fails
+        where a density jumps, and the scores are then None.
+        """
+        logs, totals, jumps = np.empty(self.block.size), self.block.blank_scores(), False
+        for solved in self.solve(point[None]):
+            logs[solved.cells] = _whole(solved)
+            jumps |= solved.jumps
+            for f, _, x, weight in solved.nodes():
+                f.add_scores(x, weight, totals)
+        return logs, None if jumps else totals
+
+    def moments(self, points: Array) -> tuple[Array, Array]:
+        """Return the effects' means and covariances, with effects along the leading axes."""
+        d, size = self.block.effects, len(points) * self.block.size
+        origin, sums = np.full((d, size), np.nan), np.zeros((d + d * d, size))
+        for solved in self.solve(points):
+            for _, cells, x, weight in solved.nodes():
+                # Deviations are taken from a likely value, so that the variance does not cancel.
+                total = weight.sum(0)
+                order = np.argsort(total) if len(cells) != solved.f.size else slice(None)
+                new = np.isnan(origin[0, cells[order]]) & (total[order] > 0)
+                origin[:, cells[order][new]] = ((x * weight).sum(1) / total)[:, order][:, new]
+                x = np.where(weight > 0, x - origin[:, None, cells], 0.0)
+                first = x * weight
+                second = np.einsum("ikc,jkc->ijc", first, x).reshape(d * d, -1)
+                for line, values in zip(sums, [*first.sum(1), *second], strict=True):
+                    np.add.at(line, cells, values)
+        shift = sums[:d]
+        covariance = sums[d:].reshape(d, d, -1) - shift[:, None] * shift
+        return (origin + shift).reshape(d, len(points), -1), covariance.reshape(
+            d, d, len(points), -1
+        )
+
+    def draw(self, points: Array, rng: np.random.Generator, wanted: Array, theta: Array) -> None:
+        """Draw into `theta` the effects of the groups that are `wanted` at each point."""
+        block, groups = self.block, len(self.block.cell)
+        step = max(1, ROWS * block.size // (block.rows * groups))
+        # Nodes only bound the density for rejection, which takes few.
+        rough = self.planned(tolerance=max(self.plan.tolerance, 1e-5), order=self.plan.order or 9)
+        repeated = bool((points == points[0]).all())
+        solutions: list[Solved] = []
+        for start in range(0, len(points), step):
+            own, mask = points[start : start + step], wanted[start : start + step]
+            if not (repeated and solutions):
+                point, group = np.nonzero(np.ones_like(mask) if repeated else mask)
+                cells = point * block.size + block.cell[group]
+                whole = len(cells) == len(own) * groups and groups == block.size
+                solutions = list(rough._solve(own, block.integrand(own), None if whole else cells))
+            x = np.empty((block.effects, len(cells)))
+            for solved in solutions:
+                x[:, solved.cells] = solved.draw(rng)
+            if len(cells) == mask.size and mask.all():
+                theta[start : start + step, block.members] = x.T.reshape(*mask.shape, -1)
+            else:
+                keep = np.flatnonzero(mask) if repeated else slice(None)
+                theta[start + point[keep, None], block.members[group[keep]]] = x.T[keep]
+
+    def anchored(self, points: Array) -> "Integrals":
+        """Return the same integrals with frames predicted for the region that `points` cover."""
+        centre, d = np.median(points, axis=0), self.block.effects
+        _, spreads, axes = np.linalg.svd(
+            (points - centre) / np.sqrt(len(points)), full_matrices=False
+        )
+        steps = (spreads[:, None] * axes)[spreads > 1e-12 * spreads[0]] / 2
+        mean, covariance = self.moments(np.vstack([centre, centre + steps, centre - steps]))
+        if not np.isfinite(covariance).all() or not len(steps):
+            return self
+        try:
+            factor = np.linalg.cholesky(covariance.transpose(2, 3, 0, 1))
+        except np.linalg.LinAlgError:
+            return self
+        flat = np.concatenate([mean, factor.transpose(2, 3, 0, 1).reshape(d * d, *mean.shape[1:])])
+        flat[d :: d + 1] = np.log(flat[d :: d + 1])
+        flat = flat.transpose(1, 0, 2)
+        ahead, behind = np.split(flat[1:].reshape(2 * len(steps), -1), 2)
+        slopes = np.linalg.pinv(steps) @ (ahead - behind) / 2
+        return replace(self, anchor=Anchor(centre, flat[0], slopes))
+
+    def planned(self, **changes: float | bool) -> "Integrals":
+        """Return the same integrals under a changed plan."""
+        return replace(self, plan=replace(self.plan, **changes))  # type: ignore[arg-type]
+
+
+def _whole(solved: Solved) -> Array:
+    log = solved.log + solved.f.constant
+    hopeless = solved.error > _HOPELESS
+    return np.where(hopeless & (log > -np.inf), np.nan, log) if hopeless.any() else log

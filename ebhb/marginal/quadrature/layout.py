@@ -1,0 +1,243 @@
+"""Finds the independent groups in a list of terms, and lays out their rows for evaluation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from ...hierarchy.affine import NONE, Affine
+from ...hierarchy.effects import EffectSpace
+from ...hierarchy.operations import Array
+from ...hierarchy.terms import Term
+from .integrand import Integrand, Part
+from .staged import Staged
+
+
+def touched(predictors: Sequence[Affine], length: int) -> tuple[Array, Array, Array]:
+    """Return one effect of each row, or NONE, and then the rows and effects of all other uses."""
+    first = np.full(length, NONE)
+    rows, effects = [np.zeros(0, dtype=int)], [np.zeros(0, dtype=int)]
+    for affine in predictors:
+        effect = affine.effect[affine.matrix.indices]
+        used = (effect != NONE) & (affine.matrix.data != 0)
+        rows.append(affine.rows[used])
+        effects.append(effect[used])
+    row, effect = np.concatenate(rows), np.concatenate(effects)
+    first[row] = effect
+    other = effect != first[row]
+    return first, row[other], effect[other]
+
+
+class Groups:
+    """The sets of effects that rows tie together.
+
+    Attributes
+    ----------
+    label : the group of each coordinate of θ.
+    sizes : the number of coordinates in each group.
+    of_rows : for each term, the group of each row, or NONE if it has no effect.
+    """
+
+    def __init__(self, terms: Sequence[Term], size: int):
+        uses = [touched(term.predictors, len(term)) for term in terms]
+        left = np.concatenate([first[rows] for first, rows, _ in uses])
+        right = np.concatenate([effects for _, _, effects in uses])
+        self.label = np.arange(size)
+        if len(left):
+            links = sparse.coo_array((np.ones(len(left), bool), (left, right)), shape=(size, size))
+            self.label = connected_components(links, directed=False)[1].astype(int)
+        self.sizes = np.bincount(self.label)
+        padded = np.append(self.label, NONE)
+        self.of_rows = [padded[first] for first, _, _ in uses]
+
+    def members(self, groups: Array) -> Array:
+        """List in rows the coordinates of `groups`, which are all of one size."""
+        starts = np.cumsum(self.sizes) - self.sizes
+        order = np.argsort(self.label, kind="stable")
+        return order[starts[groups][:, None] + np.arange(self.sizes[groups[0]])]
+
+    def block(self, space: EffectSpace, terms: Sequence[Term], groups: Array) -> "Block":
+        """Lay out `groups`, which are all of one size."""
+        number = np.full(len(self.sizes) + 1, NONE)
+        number[groups] = np.arange(len(groups))
+        return Block(space, terms, [number[x] for x in self.of_rows], self.members(groups))
+
+
+def columns(affine: Affine, position: Array, effects: int) -> list[Affine]:
+    """Return the offset of `affine`, and its slope in the effects at each position in a group."""
+    coefficients, column = np.unique(affine.coefficient, return_inverse=True)
+    kind = np.where(affine.effect == NONE, NONE, position[affine.effect])[affine.matrix.indices]
+    parts = []
+    for j in range(NONE, effects):
+        keep = (kind == j) & (affine.matrix.data != 0)
+        pointers = np.concatenate([[0], np.cumsum(keep)])[affine.matrix.indptr]
+        entries = (affine.matrix.data[keep], column[affine.matrix.indices[keep]], pointers)
+        matrix = sparse.csr_array(entries, shape=(len(affine), len(coefficients)))
+        parts.append(Affine(matrix, coefficients, np.full(len(coefficients), NONE)))
+    return parts
+
+
+def mixed(bits: Array) -> Array:
+    """Scramble 64-bit words, by the finaliser of SplitMix64."""
+    x = bits.view(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        x ^= x >> np.uint64(shift)
+        x *= np.uint64(factor)
+    return x ^ (x >> np.uint64(31))
+
+
+def digest(affine: Affine) -> Array:
+    """Return a hash of each row of a vector without effects."""
+    matrix = affine.matrix
+    keys = mixed(affine.coefficient.astype(np.int64))[matrix.indices]
+    totals = np.zeros(matrix.nnz + 1, dtype=np.uint64)
+    np.cumsum(mixed(matrix.data.astype(float, copy=False).view(np.uint64) ^ keys), out=totals[1:])
+    return np.diff(totals[matrix.indptr])
+
+
+def distinct(keys: Array) -> tuple[Array, Array]:
+    """Return where each value of `keys` first occurs, in order, and which of those each key is.
+
+    Repeats too few to save any work are left as they are.
+    """
+    ordered, everything = np.sort(keys), np.arange(len(keys))
+    if np.count_nonzero(ordered[1:] == ordered[:-1]) <= len(keys) // 20:
+        return everything, everything
+    if ordered[0] == ordered[-1]:
+        return everything[:1], np.zeros(len(keys), dtype=int)
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return first[order], np.argsort(order)[inverse]
+
+
+@dataclass
+class _Rows:
+    """What a `Part` keeps at every point."""
+
+    kernel: Staged
+    inputs: list[Affine]
+    rows: Array
+    repeats: Array
+    starts: Array
+    cell: Array
+
+
+class Block:
+    """Groups with equally many effects. Identical groups share a cell, and identical rows a row.
+
+    Attributes
+    ----------
+    members : the coordinates of each group, in rows.
+    cell : the cell of each group.
+    counts : the number of groups in each cell.
+    """
+
+    def __init__(
+        self, space: EffectSpace, terms: Sequence[Term], labels: Sequence[Array], members: Array
+    ):
+        self.space, self.members, self.effects = space, members, members.shape[1]
+        self.position = np.zeros(space.size + 1, dtype=int)
+        self.position[members] = np.arange(self.effects)
+        keys, read = np.zeros(len(members), dtype=np.uint64), []
+        for number, (term, label) in enumerate(zip(terms, labels, strict=True)):
+            if len(rows := np.flatnonzero(label != NONE)):
+                kernel, inputs, key = self._read(term, rows, number)
+                np.add.at(keys, label[rows], key)
+                read.append((kernel, inputs, rows, key, label[rows]))
+        first, self.cell = distinct(keys)
+        self.counts, self.size = np.bincount(self.cell).astype(float), len(first)
+        leads = np.zeros(len(members), dtype=bool)
+        leads[first] = True
+        self._parts = []
+        for kernel, inputs, rows, key, label in read:
+            order = np.flatnonzero(leads[label])
+            order = order[np.argsort(self.cell[label[order]], kind="stable")]
+            kept, inverse = distinct(key[order] ^ mixed(label[order]))
+            order = order[kept]
+            same = np.array_equal(order, np.arange(len(rows)))
+            rows, cell = rows[order], self.cell[label[order]]
+            starts = np.concatenate([[0], np.cumsum(np.bincount(cell, minlength=self.size))])
+            inputs = [x if len(x) == 1 or same else x.take(order) for x in inputs]
+            repeats = np.bincount(inverse).astype(float)
+            self._parts.append(_Rows(kernel, inputs, rows, repeats, starts, cell))
+        self.known = space.known([x for part in self._parts for x in part.inputs])
+        self.rows = sum(len(part.rows) for part in self._parts)
+        self._places = np.arange(max(len(part.rows) for part in self._parts))
+
+    def _read(self, term: Term, rows: Array, number: int) -> tuple[Staged, list[Affine], Array]:
+        """Return a term's kernel, its inputs with one row for all where possible, and row hashes."""
+        kernel = Staged(term, self.space)
+        inputs = [
+            x if len(x) in (1, len(rows)) else x.take(rows)
+            for x in (*term.predictors, *term.knowns)
+        ]
+        count = len(term.predictors)
+        inputs[:count] = [
+            x for p in inputs[:count] for x in columns(p, self.position, self.effects)
+        ]
+        key = mixed(np.array([number]))
+        for i, affine in enumerate(inputs):
+            if len(affine) > 1:
+                own = digest(affine)
+                if (own == own[0]).all():
+                    inputs[i] = affine.take(np.zeros(1, dtype=int))
+                else:
+                    key = mixed(key ^ own)
+        for data in kernel.row_data():
+            key = mixed(key ^ data[rows].astype(float, copy=False).view(np.uint64))
+        return kernel, inputs, np.broadcast_to(key, len(rows))
+
+    @cached_property
+    def quadratic(self) -> bool:
+        """Whether every conditional is normal."""
+        return all(part.kernel.quadratic for part in self._parts)
+
+    @cached_property
+    def kinked(self) -> bool:
+        """Whether the log densities have corners."""
+        return any(part.kernel.kinked for part in self._parts)
+
+    @cached_property
+    def concave(self) -> bool:
+        """Whether no group can have a second mode."""
+        return all(part.kernel.concave for part in self._parts)
+
+    def integrand(self, points: Array) -> Integrand:
+        """Return the cells at each of `points`, those of the first point first."""
+        count, parts = len(points), []
+        values = iter(self.known(points[0] if count == 1 else points))
+        for part in self._parts:
+            length, kernel = len(part.rows), part.kernel
+            lines = np.empty((len(kernel.predictors), 1 + self.effects, count * length))
+            for line in lines.reshape(-1, count, length):
+                line[:] = next(values)
+            knowns = [
+                x.ravel()[0] if x.size == 1 else np.broadcast_to(x, (count, length)).ravel()
+                for x in (next(values) for _ in kernel.inputs[len(kernel.predictors) :])
+            ]
+            by_row = [part.rows, self._places[:length], part.repeats]
+            starts, cell = part.starts, part.cell
+            if count > 1:
+                by_row, shifts = [np.tile(x, count) for x in by_row], np.arange(count)[:, None]
+                starts = np.append(starts[:-1] + length * shifts, count * length)
+                cell = (cell + self.size * shifts).ravel()
+            parts.append(Part(kernel, lines, knowns, *by_row, starts, cell))
+        return Integrand(parts, count * self.size, self.effects)
+
+    def blank_scores(self) -> list[Array]:
+        """Return zeros in which to total `Integrand.scores`."""
+        return [np.zeros((len(part.inputs), len(part.rows))) for part in self._parts]
+
+    def pullback(self, point: Array, scores: list[Array], weights: Array) -> Array:
+        """Return the gradient of the weighted sum of the cells' log integrals."""
+        seeds: list[Array] = []
+        for part, score in zip(self._parts, scores, strict=True):
+            weight = weights[part.cell] * part.repeats
+            score = score * weight
+            if not weight.all():
+                score[:, weight == 0] = 0.0
+            seeds.extend(score)
+        return self.known.pullback(point, seeds) if seeds else np.zeros(len(point))

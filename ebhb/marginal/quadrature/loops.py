@@ -1,0 +1,75 @@
+"""Compiled loops between cells and their rows. Rows `starts[c]:starts[c + 1]` belong to cell c."""
+
+import numpy as np
+from numba import njit
+
+from ...hierarchy.operations import Array
+
+# Sums may be reordered, but infinities keep their meaning.
+compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+
+@compiled
+def predict(line: Array, x: Array, cell: Array, first: int, last: int) -> Array:
+    """Return `line[0] + line[1:] · x` for each row, at the nodes from `first` to `last`."""
+    rows = len(cell)
+    out = np.empty((last - first, rows))
+    for k in range(first, last):
+        row, base = out[k - first], line[0]
+        if len(x) == 0:
+            for r in range(rows):
+                row[r] = base[r]
+        for j in range(len(x)):
+            slope, at = line[j + 1], x[j, k]
+            if j == 0:
+                for r in range(rows):
+                    row[r] = base[r] + slope[r] * at[np.uint64(cell[r])]
+            else:
+                for r in range(rows):
+                    row[r] += slope[r] * at[np.uint64(cell[r])]
+    return out
+
+
+@compiled
+def add_rows(values: Array, weight: Array, starts: Array, out: Array) -> None:
+    """Add the weighted total of each cell's rows to `out`, for every line of `values`."""
+    for k in range(len(values)):
+        row, target = values[k], out[k]
+        for c in range(len(starts) - 1):
+            total, r, stop = 0.0, np.uint64(starts[c]), np.uint64(starts[c + 1])
+            # Most cells are short, and a counted loop would be unrolled for long ones.
+            while r < stop and row[r] != np.inf:
+                total += weight[r] * row[r]
+                r += np.uint64(1)
+            target[c] += total if r == stop else weight[r] * np.inf
+
+
+@compiled
+def add_means(
+    values: Array, weight: Array, x: Array, cell: Array, place: Array, first: int, out: Array
+) -> None:
+    """Add the nodes' share of the mean of `values` to `out[0]`, and of `values * x` to the rest."""
+    for j in range(len(out)):
+        total = np.zeros(len(cell))
+        for k in range(len(values)):
+            row, mass = values[k], weight[first + k]
+            if j:
+                mass = mass * x[j - 1, first + k]
+            for r in range(len(cell)):
+                share = mass[np.uint64(cell[r])]
+                total[r] += share * row[r] if share != 0 else 0.0
+        for r in range(len(cell)):
+            out[j, np.uint64(place[r])] += total[r]
+
+
+@compiled
+def members(starts: Array, cells: Array) -> tuple[Array, Array, Array]:
+    """Return the rows of `cells`, where each cell starts among them, and each one's new cell."""
+    new = np.zeros(len(cells) + 1, dtype=np.int64)
+    for i, c in enumerate(cells):
+        new[i + 1] = new[i] + starts[c + 1] - starts[c]
+    rows, cell = np.empty(new[-1], dtype=np.int64), np.empty(new[-1], dtype=np.int64)
+    for i, c in enumerate(cells):
+        for r in range(new[i], new[i + 1]):
+            rows[r], cell[r] = starts[c] + r - new[i], i
+    return rows, new, cell

@@ -1,0 +1,177 @@
+"""The marginal of independent groups, as a product of small integrals."""
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ...errors import Declined
+from ...hierarchy.affine import NONE, Affine
+from ...hierarchy.effects import EffectSpace
+from ...hierarchy.graph import is_random
+from ...hierarchy.operations import Array
+from ...hierarchy.reading import Free
+from ...hierarchy.structure import Structure
+from ...hierarchy.terms import Term
+from ..contract import Marginal
+from ..laws import Law
+from .conditionals import Conditionals
+from .integrals import Integrals
+from .layout import Block, Groups
+from .staged import Staged
+from .tuning import POSTERIOR_ERROR, checked
+
+MOST_EFFECTS = 3
+
+
+class Grouped(Marginal):
+    """A marginal that is made of the integrals of blocks, and can check and retune them."""
+
+    _error: float | None = None
+
+    @cached_property
+    def integrals(self) -> list[Integrals]:
+        """Every block's integrals. They are laid out when first used."""
+        return self._lay_out()
+
+    def _lay_out(self) -> list[Integrals]:
+        raise NotImplementedError
+
+    @property
+    def cost(self) -> float:  # type: ignore[override]
+        return sum(x.cost for x in self.integrals)
+
+    def value(self, point: Array) -> float:
+        return float(self.values(point[None])[0])
+
+    def refined(self, points: Array, covariance: Array | None = None) -> Self | None:
+        points = np.atleast_2d(points)
+        posterior = covariance is None and len(points) > 1
+        results = [checked(x, points, posterior) for x in self.integrals]
+        same = all(new is old for (new, _), old in zip(results, self.integrals, strict=True))
+        other = self if same else copy.copy(self)
+        other.integrals = [new for new, _ in results]
+        other._error = sum(error for _, error in results)
+        other.exact = other._error < 10 * POSTERIOR_ERROR
+        return None if same else other
+
+    def notes(self) -> dict[str, float]:
+        return {} if self._error is None else {"integration_error": self._error}
+
+
+def differences(values: Callable[[Array], Array], point: Array) -> Array:
+    """Return a gradient by central differences, with steps of about 0.003 standard errors."""
+    steps, height = np.full(len(point), 1e-3), values(point[None])[0]
+    for _ in range(4):
+        ahead, behind = np.split(values(point + np.vstack([np.diag(steps), -np.diag(steps)])), 2)
+        gradient = (ahead - behind) / (2 * steps)
+        bend = np.nan_to_num(np.abs(ahead + behind - 2 * height), nan=1.0, posinf=1.0)
+        if (bend < 1e-4).all():
+            break
+        steps = np.where(bend < 1e-4, steps, steps * np.sqrt(1e-5 / bend))
+    return gradient
+
+
+def check_groups(space: EffectSpace, terms: Sequence[Term], groups: Groups) -> None:
+    """Decline groups that are too large, and densities without the derivatives that are needed."""
+    largest = groups.sizes.max(initial=0)
+    kernels = [Staged(term, space) for term in terms]
+    limit = MOST_EFFECTS - any(kernel.kinked for kernel in kernels)
+    if largest > limit:
+        tied = groups.label == groups.sizes.argmax()
+        names = ", ".join(repr(name) for name, at in space.slices.items() if tied[at].any())
+        raise Declined(
+            f"the rows tie {largest:,} continuous effects together ({names}), and a group may have "
+            f"at most {limit}" + (" when its density has corners" if limit < MOST_EFFECTS else "")
+        )
+    for kernel in kernels:
+        _ = kernel.newton, kernel.scores
+
+
+def lay_out(
+    space: EffectSpace, terms: Sequence[Term], groups: Groups, continuous: Array
+) -> list[Integrals]:
+    """Return a block for each size of group, among those whose coordinates are `continuous`."""
+    sizes = np.bincount(groups.label, continuous).astype(int)
+    return [
+        Integrals.of(groups.block(space, terms, np.flatnonzero(sizes == size)))
+        for size in range(1, MOST_EFFECTS + 1)
+        if (sizes == size).any()
+    ]
+
+
+def plain(
+    space: EffectSpace, terms: Sequence[Term], labels: list[Array], size: int
+) -> list[Integrals]:
+    """Return a block for the rows without effects, which have these labels, if there are any."""
+    if all((x == NONE).all() for x in labels):
+        return []
+    return [Integrals.of(Block(space, terms, labels, np.zeros((size, 0), dtype=int)))]
+
+
+class Product(Grouped):
+    """A marginal that is the product of its blocks' integrals."""
+
+    def values(self, points: Array) -> Array:
+        step = max(1, 500_000 // sum(x.block.size for x in self.integrals))
+        runs = [points[start : start + step] for start in range(0, len(points), step)]
+        totals = [
+            sum((x.logs(run) * x.block.counts).sum(1) for x in self.integrals) for run in runs
+        ]
+        return np.concatenate([np.zeros(0), *totals])
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        value, gradient = 0.0, np.zeros(len(point))
+        for integrals in self.integrals:
+            block, (logs, scores) = integrals.block, integrals.scores(point)
+            if scores is None:
+                return self.value(point), differences(self.values, point)
+            value += (logs * block.counts).sum()
+            gradient += block.pullback(point, scores, block.counts)
+        return float(value), gradient
+
+    def draw(self, points: Array, rng: np.random.Generator) -> Array:
+        theta = np.empty((len(points), self.space.size))
+        for integrals in self.integrals:
+            if integrals.block.effects:
+                wanted = np.broadcast_to(True, (len(points), len(integrals.block.cell)))
+                integrals.draw(points, rng, wanted, theta)
+        return theta
+
+
+class Quadrature(Product):
+    """Adaptive quadrature for independent groups with one to three continuous effects each.
+
+    Each group's integral is found by Gauss-Hermite rules about its mode, of rising order until
+    the rule's own error estimate is negligible. Groups with several modes, heavy tails or corners
+    are integrated by adaptive panels instead.
+    """
+
+    name = "quadrature"
+
+    def __init__(self, structure: Structure):
+        super().__init__(structure)
+        for effect in structure.effects:
+            if effect.discrete or has_point_mass(effect):
+                raise Declined(f"{effect.name!r} is not continuous")
+        self.space = structure.space()
+        self._terms = [*structure.likelihood_terms, *self.space.prior_terms]
+        self._groups = Groups(self._terms, self.space.size)
+        check_groups(self.space, self._terms, self._groups)
+
+    def _lay_out(self) -> list[Integrals]:
+        space, terms, groups = self.space, self._terms, self._groups
+        labels = [np.where(x == NONE, 0, NONE) for x in groups.of_rows]
+        return lay_out(space, terms, groups, ~space.discrete) + plain(space, terms, labels, 1)
+
+    def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
+        conditionals = Conditionals(self.space, self.integrals, points)
+        return [conditionals.law(target) for target in targets]
+
+
+def has_point_mass(effect: Free) -> bool:
+    """Tell whether a prior is a mixture with a component that has no density."""
+    nodes = [x.owner for x in effect.rv.owner.inputs if is_random(x.owner)]
+    return any("DiracDelta" in type(node.op).__name__ for node in nodes)

@@ -1,0 +1,203 @@
+"""Laws of any shape, held as cubic splines from a value to its normal score."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy import special
+
+from ...hierarchy.operations import Array
+from ..laws import Law
+from .loops import compiled
+from .panels import NODES, SERIES, WEIGHTS, Panels
+
+#: Maps a panel's density at its nodes to the integral up to each node.
+_RUNNING = legendre.legval(NODES, legendre.legint(SERIES, lbnd=-1)).T
+_RAREST = 1e-9  # Beyond this tail probability the spline continues as a straight line.
+_CDF_ERROR = 3e-7
+
+
+@dataclass(frozen=True)
+class Table:
+    """Knots `starts[i]:starts[i + 1]` belong to law i. Each has a value, a score and a slope."""
+
+    starts: Array
+    knots: Array
+
+    @classmethod
+    def of(cls, panels: Panels) -> "Table":
+        """Tabulate each cell's density."""
+        size, cell = len(panels.log), panels.cell
+        x, stretch = panels.place(NODES[:, None])
+        density = np.nan_to_num(panels.density)
+        mass = panels.half * (WEIGHTS @ density)
+        starts = np.searchsorted(cell, np.arange(size + 1))
+        below = _before(mass, starts) + panels.half * (_RUNNING @ density)
+        inside = (np.abs(below - 0.5) < 0.5 - _RAREST).T
+        x, below, density = x.T[inside], below.T[inside], (density / stretch).T[inside]
+        score = special.ndtri(below)
+        normal = np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
+        knots = np.stack([x, score, density / normal], axis=1)
+        starts = np.concatenate([[0], np.cumsum(inside.sum(1))])[starts]
+        keep = _thinned(knots, starts, np.minimum(_CDF_ERROR / normal, 1e-3))
+        return cls(np.concatenate([[0], np.cumsum(keep)])[starts], knots[keep])
+
+    @classmethod
+    def join(cls, tables: Sequence["Table"]) -> "Table":
+        """Lay tables end to end."""
+        counts = np.concatenate([[0], *(np.diff(x.starts) for x in tables)])
+        return cls(np.cumsum(counts), np.concatenate([x.knots for x in tables]))
+
+
+class Tabled(Law):
+    """Laws with known moments, whose `table` is made when a probability is first asked for."""
+
+    def __init__(self, mean: Array, var: Array, table: Callable[[], Table], index: Array):
+        self._mean, self._var, self.table, self.index = mean, var, table, index
+
+    @property
+    def mean(self) -> Array:
+        return self._mean
+
+    @property
+    def var(self) -> Array:
+        return self._var
+
+    def cdf(self, x: Array) -> Array:
+        return special.ndtr(self._read(x, 0))
+
+    def at_score(self, z: float) -> Array:
+        return self._read(z, 1)
+
+    def take(self, rows: Array) -> Law:
+        mean, var, index = (x[..., rows] for x in (self._mean, self._var, self.index))
+        return Tabled(mean, var, self.table, index)
+
+    def _read(self, at: Array | float, side: int) -> Array:
+        table, shape = self.table(), np.broadcast_shapes(self.index.shape, np.shape(at))
+        index, at = (
+            np.broadcast_to(x, shape).flatten() for x in (self.index, np.asarray(at, float))
+        )
+        return _read(table.knots, table.starts, index, at, side).reshape(shape)
+
+
+class Gathered(Law):
+    """Laws laid end to end along their rows, and then put in `order`."""
+
+    def __init__(self, parts: Sequence[Law], order: Array):
+        self.parts, self.order = parts, order
+        self.atoms = any(part.atoms for part in parts)
+        self._ends = np.cumsum([0, *(part.mean.shape[-1] for part in parts)])
+
+    @classmethod
+    def of(cls, parts: Sequence[Law], rows: Sequence[Array]) -> Law:
+        """Return the law whose `rows[i]`, which rise, have the laws `parts[i]`."""
+        return parts[0] if len(parts) == 1 else cls(parts, np.argsort(np.concatenate(rows)))
+
+    @cached_property
+    def mean(self) -> Array:
+        return self._joined([part.mean for part in self.parts])
+
+    @cached_property
+    def var(self) -> Array:
+        return self._joined([part.var for part in self.parts])
+
+    def cdf(self, x: Array) -> Array:
+        x = np.broadcast_to(x, (*np.shape(x)[:-1], len(self.order)))[..., np.argsort(self.order)]
+        pieces = np.split(x, self._ends[1:-1], axis=-1)
+        return self._joined([part.cdf(x) for part, x in zip(self.parts, pieces, strict=True)])
+
+    def at_score(self, z: float) -> Array:
+        return self._joined([part.at_score(z) for part in self.parts])
+
+    def take(self, rows: Array) -> Law:
+        at = self.order[rows]
+        owner = np.searchsorted(self._ends, at, side="right") - 1
+        chosen = {i: np.flatnonzero(owner == i) for i in np.unique(owner).tolist() or [0]}
+        parts = [self.parts[i].take(at[own] - self._ends[i]) for i, own in chosen.items()]
+        return Gathered.of(parts, list(chosen.values()))
+
+    def _joined(self, values: list[Array]) -> Array:
+        return np.concatenate(values, axis=-1)[..., self.order]
+
+
+@compiled
+def _before(mass: Array, starts: Array) -> Array:
+    out = np.zeros(len(mass))
+    for c in range(len(starts) - 1):
+        for i in range(starts[c] + 1, starts[c + 1]):
+            out[i] = out[i - 1] + mass[i - 1]
+    return out
+
+
+@compiled
+def _cubic(knots: Array, a: int, b: int, x: float) -> tuple[float, float]:
+    """Return the score between knots a and b, and its slope. Slopes are capped to keep it rising."""
+    width, rise = knots[b, 0] - knots[a, 0], knots[b, 1] - knots[a, 1]
+    left, right = min(knots[a, 2] * width, 3 * rise), min(knots[b, 2] * width, 3 * rise)
+    t, square, cube = (
+        (x - knots[a, 0]) / width,
+        3 * rise - 2 * left - right,
+        left + right - 2 * rise,
+    )
+    score = knots[a, 1] + t * (left + t * (square + t * cube))
+    return score, (left + t * (2 * square + 3 * t * cube)) / width
+
+
+@compiled
+def _thinned(knots: Array, starts: Array, allowed: Array) -> Array:
+    """Keep only the knots that the spline needs, to pass within `allowed` of the others."""
+    keep = np.zeros(len(knots), dtype=np.bool_)
+    for c in range(len(starts) - 1):
+        a, last = starts[c], starts[c + 1] - 1
+        if a > last:
+            continue
+        keep[a] = keep[last] = True
+        while a < last:
+            b = a + 1
+            while not keep[b]:
+                b += 1
+            for i in range(a + 1, b):
+                if not abs(_cubic(knots, a, b, knots[i, 0])[0] - knots[i, 1]) <= allowed[i]:
+                    keep[(a + b) // 2] = True
+                    break
+            else:
+                a = b
+    return keep
+
+
+@compiled
+def _read(knots: Array, starts: Array, index: Array, at: Array, side: int) -> Array:
+    """Return the score of each value if `side` is 0, and the value of each score if it is 1."""
+    out = np.full(len(index), np.nan)
+    for i in range(len(index)):
+        a, b, target = starts[index[i]], starts[index[i] + 1] - 1, at[i]
+        if b <= a:
+            continue
+        if not knots[a, side] < target < knots[b, side]:
+            end, inner = (a, a + 1) if target <= knots[a, side] else (b, b - 1)
+            slope = (knots[end, 1] - knots[inner, 1]) / (knots[end, 0] - knots[inner, 0])
+            slope = knots[end, 2] if knots[end, 2] > 0 else slope
+            gap = target - knots[end, side]
+            out[i] = knots[end, 0] + gap / slope if side else knots[end, 1] + gap * slope
+            continue
+        while b - a > 1:
+            middle = (a + b) // 2
+            a, b = (middle, b) if knots[middle, side] <= target else (a, middle)
+        if side == 0:
+            out[i] = _cubic(knots, a, b, target)[0]
+            continue
+        low, high = knots[a, 0], knots[b, 0]
+        x = low + (high - low) * (target - knots[a, 1]) / (knots[b, 1] - knots[a, 1])
+        for _ in range(50):
+            score, slope = _cubic(knots, a, b, x)
+            if abs(score - target) < 1e-11:
+                break
+            low, high = (x, high) if score < target else (low, x)
+            x -= (score - target) / slope
+            if not low < x < high:
+                x = (low + high) / 2
+        out[i] = x
+    return out

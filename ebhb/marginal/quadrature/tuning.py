@@ -1,0 +1,76 @@
+"""Checks a block's integrals against far finer ones, and finds the cheapest plan that agrees."""
+
+import numpy as np
+
+from ...hierarchy.operations import Array
+from .integrals import Integrals
+from .rules import FIRST_ORDER
+
+#: What a log marginal may be off by, and what that error may vary by across a posterior.
+ESTIMATE_ERROR, POSTERIOR_ERROR = 2e-5, 5e-3
+_TIGHTEST = 1e-13
+_MOST_POINTS = 24
+_ORDERS = {1: (5, 7, 9, 11, 15, 21, 31, 45), 2: (5, 7, 9, 11, 15, 21), 3: (4, 5, 7, 9, 11)}
+
+
+def checked(integrals: Integrals, points: Array, posterior: bool) -> tuple[Integrals, float]:
+    """Return the integrals to use at `points`, and their error. If they will do, they are kept."""
+    if integrals.closed:
+        return integrals, 0.0
+    block = integrals.block
+    if len(points) > _MOST_POINTS:
+        # The farthest points are the likeliest to be wrong.
+        distance = ((points - points.mean(0)) ** 2 / np.maximum(points.var(0), 1e-300)).sum(1)
+        order = np.argsort(distance)
+        half = _MOST_POINTS // 2
+        sample = points[np.append(order[: -half : len(order) // half][:half], order[-half:])]
+    else:
+        sample = points
+    usual = Integrals.of(block)
+    tolerance = 1e-9 if posterior else max(integrals.plan.tolerance / 100, _TIGHTEST)
+    finer = usual.planned(tolerance=tolerance, order=FIRST_ORDER[block.effects] + 6)
+    logs, errors, _ = finer.audit(sample)
+    truth = logs @ block.counts
+    finite = np.isfinite(truth)
+    if not finite.any():
+        return integrals, 0.0
+    sample, truth = sample[finite], truth[finite]
+    unresolved = float((errors[finite] @ block.counts).max())
+
+    def error(candidate: Integrals) -> float:
+        misses = candidate.logs(sample) @ block.counts - truth
+        # A constant error leaves a posterior as it is.
+        size = (
+            max(np.ptp(misses) / 2, np.abs(misses).max() / 10) if posterior else abs(misses).max()
+        )
+        return float(np.nan_to_num(size, nan=np.inf))
+
+    own = error(integrals)
+    if posterior and (integrals.plan == usual.plan or own > 2 * POSTERIOR_ERROR):
+        anchored = integrals if integrals.anchor else usual.anchored(points)
+        start = 1e-3 if integrals.plan == usual.plan else integrals.plan.tolerance / 10
+        # Errors that pass unseen at other points are bounded by the tolerance alone.
+        start = min(start, 0.3 / np.sqrt(block.counts.sum()) * POSTERIOR_ERROR * 10)
+        for tolerance in start / 10.0 ** np.arange(6):
+            for search in sorted({False, usual.plan.search}):
+                candidate = _cheapest(anchored.planned(tolerance=tolerance, search=search), sample)
+                if (its := error(candidate)) <= POSTERIOR_ERROR:
+                    return candidate, max(its, unresolved)
+        if integrals.plan != usual.plan:
+            return usual, max(error(usual), unresolved)
+    elif not posterior and own > ESTIMATE_ERROR and integrals.plan.tolerance > 10 * _TIGHTEST:
+        return finer, unresolved
+    return integrals, max(own, unresolved)
+
+
+def _cheapest(integrals: Integrals, points: Array) -> Integrals:
+    """Choose the first rule's order, by the work that it leads to at a few points."""
+    best, least = integrals, np.inf
+    for order in () if integrals.plan.kinked else _ORDERS[integrals.block.effects]:
+        if 3 * order**integrals.block.effects * integrals.block.rows > least:
+            break
+        candidate = integrals.planned(order=order)
+        chosen = points[[0, len(points) // 3, 2 * len(points) // 3]]
+        if (work := sum(candidate.audit(point[None])[2] for point in chosen)) < least:
+            best, least = candidate, work
+    return best
