@@ -30,10 +30,17 @@ def unconstrained(graph: Graph, variable: Free) -> tuple[Variable, Variable, Var
     transform, inputs = variable.transform, variable.rv.owner.inputs
     if transform is None:
         return variable.symbol, variable.symbol, constant(0.0)
-    shape = graph.shape(graph.fold(transform.forward(variable.symbol, *inputs), *inputs))
+    shape = graph.shape(_forward(graph, variable))
     free = pt.tensor(f"{variable.name}_free", shape=shape)
     natural = graph.fold(transform.backward(free, *inputs), *inputs)
     return free, natural, graph.fold(transform.log_jac_det(free, *inputs), *inputs)
+
+
+def _forward(graph: Graph, variable: Free) -> Variable:
+    if variable.transform is None:
+        return variable.symbol
+    inputs = variable.rv.owner.inputs
+    return graph.fold(variable.transform.forward(variable.symbol, *inputs), *inputs)
 
 
 def log_density(graph: Graph, rv: Variable, value: Variable) -> Variable:
@@ -88,16 +95,28 @@ class HyperSpace:
 
     def point(self, values: Mapping[str, Any]) -> Array:
         """Return the point at which the variables take `values`. An edge maps to infinity."""
-        point = np.empty(self.size)
-        for variable in self.variables:
-            value = constant(
-                np.broadcast_to(np.asarray(values[variable.name], float), variable.shape)
-            )
-            if variable.transform is not None:
-                inputs = variable.rv.owner.inputs
-                value = self.graph.fold(variable.transform.forward(value, *inputs), *inputs)
-            point[self.slices[variable.name]] = np.ravel(value.data)
-        return point
+        rows = {x.name: np.broadcast_to(values[x.name], (1, *x.shape)) for x in self.variables}
+        return self.points(rows)[0]
+
+    def points(self, values: Mapping[str, Array]) -> Array:
+        """Return points in rows, for values of the variables along a leading axis."""
+        arrays = [np.asarray(values[variable.name], dtype=float) for variable in self.variables]
+        if not arrays:
+            return np.zeros((1, 0))
+        with np.errstate(all="ignore"):
+            if len(arrays[0]) == 1:
+                parts = self._forward(*(x[0] for x in arrays))
+            else:
+                parts = batched([x.symbol for x in self.variables], self._transformed)(*arrays)
+        return np.concatenate([np.reshape(x, (len(arrays[0]), -1)) for x in parts], axis=1)
+
+    @cached_property
+    def _forward(self) -> Callable[..., list[Array]]:
+        return to_numpy([variable.symbol for variable in self.variables], self._transformed)
+
+    @cached_property
+    def _transformed(self) -> list[Variable]:
+        return [_forward(self.graph, variable) for variable in self.variables]
 
     @cached_property
     def centre(self) -> Array:

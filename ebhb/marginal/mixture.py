@@ -39,6 +39,13 @@ class Mixture(Law):
     def var(self) -> Array:
         return np.where(np.isinf(self.within), np.inf, self.between + self.within)
 
+    @property
+    def spread_of_variance(self) -> Array:
+        """The sd, over the points, of what each adds to the variance."""
+        parts = self._parts
+        added = parts.var + (parts.mean - self.weights @ parts.mean) ** 2
+        return self._spread(np.sqrt(self._variance(added)))
+
     def cdf(self, x: Array) -> Array:
         parts, (x,), spread = self._at(x)
         return (self.weights @ parts.cdf(x))[spread]

@@ -67,7 +67,9 @@ def maximise(
     origin = starts[order[0]]
     if not hyper.size or not np.isfinite(heights.max()):
         return Optimum.at(origin, float(heights.max()), np.zeros((hyper.size, hyper.size)))
-    climbs = [climb(objective, origin, bounded, max_iterations)]
+    # A last Newton step follows, so a dear objective can stop a little short.
+    tolerance = 1e-11 if objective.cost < CHEAP else 1e-7
+    climbs = [climb(objective, origin, bounded, max_iterations, tolerance=tolerance)]
     for index in order[1:]:
         if np.isfinite(heights[index]) and (objective.cost < CHEAP / 10 or not climbs[0].converged):
             if not (climbs[0].converged and _same_hill(objective, starts[index], climbs[0])):
@@ -132,7 +134,11 @@ def _scan(objective: Objective, best: Climb, found: Edges, bounded: Array) -> Ar
     if objective.cost < CHEAP / 10:
         axes = np.eye(len(bounded))[bounded]
         lines += [*axes, *-axes]
-        points = [best.point + t * line for line in lines for t in np.geomspace(1, 48, 24)]
+        points = [
+            best.point + t * line
+            for line in lines
+            for t in np.geomspace(1, 48, 24 if objective.cost < 30 else 10)
+        ]
         heights = (
             np.nan_to_num(objective.values(np.array(points)), nan=-np.inf)
             if points

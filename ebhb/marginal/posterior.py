@@ -1,7 +1,8 @@
 """The posterior of every reported variable: exact where the conditional allows, else by draws."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -68,6 +69,8 @@ class ModelPosterior(Posterior):
     def draws(self, names: Sequence[str], thin: int = 1) -> dict[str, Array]:
         chosen = np.arange(prod(self.size)).reshape(self.size)[:, ::thin]
         found: dict[str, Array] = {}
+        if not names:
+            return found
         for rows, batch in self.batches(
             {name: self.structure.reading.reported[name] for name in names}, chosen.ravel()
         ):
@@ -154,7 +157,8 @@ class Averaged(ModelPosterior):
     Attributes
     ----------
     sample : draws of the hyperparameters, (chain, draw, coordinate); for EB, one point repeated.
-    points, weights : the few values over which laws are averaged.
+    points, weights : the few values over which laws are averaged. A function that chooses the
+        points is called when they are first needed.
     """
 
     def __init__(
@@ -163,13 +167,23 @@ class Averaged(ModelPosterior):
         names: Sequence[str],
         sample: Array,
         seed: int,
-        points: Array,
+        points: Array | Callable[["Averaged"], Array],
         weights: Array | None = None,
     ):
         super().__init__(marginal.structure, names, (sample.shape[0], sample.shape[1]), seed)
-        self.marginal, self.sample, self.points = marginal, sample, points
-        self.weights = np.full(len(points), 1 / len(points)) if weights is None else weights
+        self.marginal, self.sample = marginal, sample
+        self._points, self._weights = points, weights
         self._terms: dict[str, Term | None] = {}
+
+    @cached_property
+    def points(self) -> Array:
+        with np.errstate(all="ignore"):
+            return self._points(self) if callable(self._points) else self._points
+
+    @cached_property
+    def weights(self) -> Array:
+        count = len(self.points)
+        return np.full(count, 1 / count) if self._weights is None else self._weights
 
     def over(self, points: Array, weights: Array | None = None) -> "Averaged":
         """Return the posterior that averages over other points, and draws from those."""

@@ -43,7 +43,13 @@ class Tilted:
         return value + self.tilt(point), gradient + self.slope(point)
 
     def information(self, point: Array) -> Array | None:
-        return None
+        own = self.marginal.information(point)
+        if own is None:
+            return None
+        steps = np.diag(1e-6 * np.maximum(np.abs(point), 1.0))
+        slope = self.slope(point)
+        bend = np.array([(slope - self.slope(point + step)) / step.sum() for step in steps])
+        return own + (bend + bend.T) / 2
 
     def fork(self) -> "Tilted":
         """Return an objective that another thread can use."""

@@ -1,0 +1,89 @@
+"""Samples the hyperparameters from their marginal posterior, with the effects integrated out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import ConvergenceError
+from ..hierarchy.operations import Array
+from ..marginal.contract import Marginal
+from ..marginal.tilted import Tilted
+from .independence import sample_independent
+from .mode import Mode
+from .nuts import Density, Draws, Settings, run_nuts
+
+_DEAR = 45  # Microseconds a value, from which independent proposals are tried before NUTS.
+_MOST_REFINEMENTS = 6
+_CHECKED_DRAWS = 12
+
+
+def sample_collapsed(marginal: Marginal, mode: Mode, settings: Settings) -> tuple[Marginal, Draws]:
+    """Return draws of the point, and the marginal as refined to be accurate across them."""
+    if not marginal.structure.hyper.size:
+        marginal = _accurate(marginal, mode.point[None])
+        return marginal, Draws(np.zeros((settings.chains, settings.draws, 0)), {}, "exact draws")
+    reach = (
+        2.5
+        * (mode.axes @ mode.axes.T / np.linalg.norm(mode.axes, axis=1))[
+            marginal.structure.hyper.bounded
+        ]
+    )
+    marginal = _accurate(
+        marginal, mode.point + np.concatenate([0 * mode.point[None], reach, -reach])
+    )
+    for _ in range(_MOST_REFINEMENTS):
+        draws = _sample(Tilted.posterior(marginal), mode, settings)
+        better = marginal if draws.interrupted else _accurate(marginal, _across(draws.positions))
+        if better is marginal:
+            return marginal, draws
+        marginal = better
+    raise ConvergenceError("The integral over the effects did not settle. Try sampler='joint'.")
+
+
+def _accurate(marginal: Marginal, points: Array) -> Marginal:
+    for _ in range(_MOST_REFINEMENTS):
+        better = marginal.refined(points)
+        if better is None:
+            return marginal
+        marginal = better
+    raise ConvergenceError("The integral over the effects did not settle. Try sampler='joint'.")
+
+
+def _across(positions: Array) -> Array:
+    """Pick draws from the body of the posterior and from both tails of every coordinate."""
+    points = positions.reshape(-1, positions.shape[-1])
+    ends = np.argsort(points, axis=0)[[len(points) // 500, -1 - len(points) // 500]].ravel()
+    return points[np.union1d(ends, np.linspace(0, len(points) - 1, _CHECKED_DRAWS).astype(int))]
+
+
+def _sample(target: Tilted, mode: Mode, settings: Settings) -> Draws:
+    if (
+        target.cost > _DEAR
+        and not settings.attempt
+        and not mode.rivals
+        and settings.target_accept is None
+    ):
+        if (draws := sample_independent(target, mode, settings)) is not None:
+            return draws
+    centre, axes = mode.point, mode.axes
+    if mode.rivals:
+        # Chains that start across all the modes let the diagnostics see if they fail to mix.
+        modes = np.array([x.point for x in (mode, *mode.rivals)])
+        centre = modes.mean(0)
+        axes = np.linalg.cholesky(
+            axes @ axes.T + (modes - centre).T @ (modes - centre) / len(modes)
+        )
+
+    def make_density() -> Density:
+        evaluate = target.fork().value_and_gradient
+
+        def density(x: Array) -> tuple[float, Array]:
+            value, gradient = evaluate(centre + axes @ x)
+            return value, gradient @ axes
+
+        return density
+
+    draws = run_nuts(
+        make_density, len(centre), settings, threads=target.cost > 500, acceptance=0.85
+    )
+    return replace(draws, positions=centre + draws.positions @ axes.T)

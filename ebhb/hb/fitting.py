@@ -1,0 +1,224 @@
+"""`ebhb.hb.fit`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ..errors import ConvergenceError, Declined, ModelError
+from ..hierarchy.hyper import batched
+from ..hierarchy.operations import Array
+from ..hierarchy.reported import reported_names
+from ..hierarchy.structure import Structure
+from ..marginal.choose import choose
+from ..marginal.contract import Marginal
+from ..marginal.describe import Hierarchy
+from ..marginal.posterior import Averaged, Drawn, ModelPosterior
+from ..results import seed_from
+from .collapsed import sample_collapsed
+from .hyperpriors import with_hyperpriors
+from .mode import posterior_mode
+from .nuts import Draws, Settings
+from .result import HBFit
+from .support import support
+from .tails import Tails, is_improper, probe
+from .written import sample_written
+
+SAMPLERS = ("collapsed", "joint", "pymc")
+_DRAWS = 1000
+_ATTEMPTS = 3
+_MOST_BYTES_OF_DRAWS = 8e9
+
+
+def fit(
+    model: Any = None,
+    sampler: str = "auto",
+    hyperpriors: Mapping[str, Any] | str | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    effects: Sequence[str] | None = None,
+    draws: int | None = None,
+    chains: int = 4,
+    *,
+    tune: int | None = None,
+    cores: int | None = None,
+    target_accept: float | None = None,
+    potentials: Mapping[str, str] | None = None,
+    var_names: Sequence[str] | None = None,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> HBFit:
+    """Fit a hierarchical model by full Bayes, exactly up to Monte Carlo error.
+
+    A fit that does not converge is returned, with `diagnostics.ok` false. Ctrl-C stops the
+    sampler and keeps the draws made.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model, optional
+        By default the model in context. It is not changed.
+    sampler : str
+        "collapsed" samples the hyperparameters with the effects integrated out; "joint" samples
+        everything in coordinates from a Laplace fit; "pymc" samples the model as written. "auto"
+        takes the first that applies, and tries up to twice more if the diagnostics fail.
+    hyperpriors : dict or "weak", optional
+        Distributions such as `pm.HalfNormal.dist(2)`, to replace those in the model. "weak"
+        replaces the flat ones with priors that are scaled to the data.
+    fixed, effects, potentials, var_names
+        As for `ebhb.eb.fit`.
+    draws : int, optional
+        Draws for each chain. By default 1000, or more if "auto" finds that too few.
+    chains, tune, cores, target_accept, random_seed, progressbar
+        As for `pm.sample`. The result does not depend on `cores`.
+
+    Raises
+    ------
+    ModelError
+        If the posterior is improper, or the sampler does not apply.
+    DataError
+        If the data are impossible.
+    """
+    structure = with_hyperpriors(Structure.of(model, effects, potentials, fixed), hyperpriors)
+    for name, value, least in (
+        ("draws", draws, 4),
+        ("chains", chains, 1),
+        ("tune", tune, 0),
+        ("cores", cores, 1),
+    ):
+        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+            raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    cores = cores or min(os.cpu_count() or 1, 4)
+    settings = Settings(
+        draws or _DRAWS, tune, chains, cores, seed_from(random_seed), target_accept, progressbar
+    )
+    return sample(structure, settings, sampler, var_names, more_draws=draws is None)
+
+
+def sample(
+    structure: Structure,
+    settings: Settings,
+    sampler: str = "auto",
+    var_names: Sequence[str] | None = None,
+    more_draws: bool = True,
+) -> HBFit:
+    """Fit a model that has been read. If `more_draws`, a second attempt may draw more."""
+    if sampler not in ("auto", *SAMPLERS):
+        raise ModelError(
+            f"sampler={sampler!r} is not known. Choose from: auto, {', '.join(SAMPLERS)}."
+        )
+    with np.errstate(all="ignore"):
+        run = _Run(structure, reported_names(structure, var_names))
+        best = run.first(SAMPLERS if sampler == "auto" else (sampler,), settings)
+        for attempt in range(1, _ATTEMPTS if sampler == "auto" else 1):
+            diverged = best.divergences > 0
+            if (
+                best.diagnostics.verdict != "not converged"
+                or best.interrupted
+                or not (diverged or more_draws)
+            ):
+                break
+            draws = settings.draws * (1 if diverged or not more_draws else 2)
+            settings = replace(settings, attempt=attempt, draws=draws, seed=settings.seed + 1)
+            try:
+                again = run.first(SAMPLERS[SAMPLERS.index(best.sampler) :], settings)
+            except KeyboardInterrupt:
+                break
+            if again.diagnostics.ok or _trouble(again) < _trouble(best):
+                best = again
+            if again.interrupted:
+                break
+    return best
+
+
+def _trouble(result: HBFit) -> float:
+    return result.divergences / np.prod(result.posterior.size) * 5 + np.nan_to_num(
+        result.diagnostics.table["r_hat"].max()
+    )
+
+
+class _Run:
+    """What the attempts at one fit share."""
+
+    def __init__(self, structure: Structure, names: Sequence[str]):
+        self.structure, self.names, self.tails, self.seed = structure, names, Tails(), None
+        self.marginal: Marginal | None = None
+        try:
+            self.marginal, declined = choose(structure)
+            self.hierarchy = Hierarchy.of(structure, self.marginal.name, declined)
+        except Declined as reason:
+            self.hierarchy = Hierarchy.of(structure, "unavailable", {"auto": str(reason)})
+        self.mode = None
+        flat = [x.name for x in structure.hyper.variables if is_improper(x)]
+        if self.marginal is None or self.marginal.name == "monte_carlo":
+            if flat:
+                self.tails.doubts.append(
+                    f"The hyperprior of {', '.join(flat)} is flat, and this model has no marginal "
+                    "likelihood with which to check that the posterior is proper."
+                )
+        elif flat or self.marginal.exact:
+            self.mode = posterior_mode(self.marginal)
+            self.tails = probe(self.marginal, self.mode)
+
+    def first(self, samplers: Sequence[str], settings: Settings) -> HBFit:
+        """Sample by the first of `samplers` that applies."""
+        self.seed = settings.seed if self.seed is None else self.seed
+        for sampler in samplers:
+            try:
+                posterior, draws = getattr(self, f"_{sampler}")(settings)
+                break
+            except (Declined, ConvergenceError):
+                if sampler == samplers[-1]:
+                    raise
+        return HBFit.of(
+            posterior, draws, self.hierarchy, sampler, self.tails, self.seed, settings.attempt + 1
+        )
+
+    def _collapsed(self, settings: Settings) -> tuple[ModelPosterior, Draws]:
+        if self.marginal is None or self.mode is None or not self.marginal.exact:
+            reasons = "".join(
+                f"\n  {name}: {why}." for name, why in self.hierarchy.declined.items()
+            )
+            raise Declined(
+                f"sampler='collapsed' needs an exact marginal likelihood, and there is none.{reasons}"
+                "\nUse sampler='auto'."
+            )
+        self.marginal, draws = sample_collapsed(self.marginal, self.mode, settings)
+        posterior = Averaged(self.marginal, self.names, draws.positions, settings.seed, support)
+        return posterior, draws
+
+    def _joint(self, settings: Settings) -> tuple[ModelPosterior, Draws]:
+        self._check_size(settings)
+        structure = self.structure
+        # Imported here because it brings numba kernels with it.
+        draws = import_module(f"{__package__}.joint").sample_joint(structure, settings)
+        return Drawn(
+            structure, self.names, _natural(structure, draws.positions), settings.seed
+        ), draws
+
+    def _pymc(self, settings: Settings) -> tuple[ModelPosterior, Draws]:
+        self._check_size(settings)
+        values, draws = sample_written(self.structure, settings)
+        return Drawn(self.structure, self.names, values, settings.seed), draws
+
+    def _check_size(self, settings: Settings) -> None:
+        elements = sum(effect.size for effect in self.structure.effects)
+        if (size := 8 * settings.chains * settings.draws * elements) > _MOST_BYTES_OF_DRAWS:
+            raise ModelError(
+                f"Keeping {settings.chains * settings.draws:,} draws of {elements:,} effects would "
+                f"take {size / 1e9:.0f} GB, and the limit is {_MOST_BYTES_OF_DRAWS / 1e9:.0f}. Ask "
+                "for fewer draws, use sampler='collapsed' if it applies, or use ebhb.eb.fit."
+            )
+
+
+def _natural(structure: Structure, positions: Array) -> dict[str, Array]:
+    """Turn draws of (point, θ) into draws of the variables."""
+    hyper, space = structure.hyper, structure.space()
+    flat = positions.reshape(-1, positions.shape[-1])
+    values = hyper.natural(flat[:, : hyper.size])
+    inputs = [*(x.symbol for x in hyper.variables), *space.symbols.values()]
+    function = batched(inputs, [space.express(x.symbol) for x in structure.effects])
+    effects = function(*values.values(), *space.split(flat[:, hyper.size :]).values())
+    values |= dict(zip(space.symbols, effects, strict=True))
+    return {name: x.reshape(*positions.shape[:2], *x.shape[1:]) for name, x in values.items()}

@@ -1,0 +1,220 @@
+"""The result of a hierarchical Bayes fit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from ..hierarchy.operations import Array
+from ..hierarchy.reported import is_hyper, reported_names
+from ..marginal.describe import Hierarchy
+from ..marginal.laws import Law, Sampled
+from ..marginal.mixture import Mixture
+from ..marginal.posterior import Averaged, Drawn, ModelPosterior
+from ..results import Fit, Layout, check_probability
+from .diagnostics import CANNOT_TELL, Diagnostics, check_draws
+from .hyperpriors import described
+from .nuts import Draws
+from .tails import Tails
+
+_MOST_EFFECTS_JUDGED = 2_000
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class HBFit(Fit):
+    """The posterior of the hyperparameters, and that of the effects averaged over it.
+
+    Attributes
+    ----------
+    sampler : "collapsed", "joint" or "pymc".
+    kernel : what moved the chains: "NUTS", or "independence Metropolis" where that is faster.
+    hyper_draws : draws of the hyperparameters and their Deterministics, with `sample_stats`.
+    diagnostics : the verdict on convergence.
+    hyperpriors : the hyperprior that was used for each hyperparameter, as text.
+    attempts : which attempt this is, counting from 1.
+    interrupted : whether Ctrl-C cut the sampling short.
+    """
+
+    sampler: str
+    kernel: str
+    hyper_draws: xr.DataTree
+    diagnostics: Diagnostics
+    hyperpriors: Mapping[str, str]
+    attempts: int = 1
+    interrupted: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        posterior: ModelPosterior,
+        draws: Draws,
+        hierarchy: Hierarchy,
+        sampler: str,
+        tails: Tails,
+        seed: int,
+        attempts: int,
+    ) -> "HBFit":
+        """Label draws, and judge them."""
+        structure = posterior.structure
+        layout = Layout.of(structure)
+        chains, length = posterior.size
+        sample = {"chain": range(chains), "draw": range(length)}
+        names = [
+            x
+            for x in dict.fromkeys([*reported_names(structure), *posterior.names])
+            if is_hyper(structure, x)
+        ]
+        hyper = layout.dataset(posterior.draws(names), sample)
+        stats = xr.Dataset({name: (tuple(sample), x) for name, x in draws.stats.items()}, sample)
+        hyper_draws = judged = xr.DataTree.from_dict({"posterior": hyper, "sample_stats": stats})
+        # Effects that come from their exact conditional mix at least as well as the hyperparameters.
+        if not isinstance(posterior, Averaged) or not structure.hyper.size:
+            few = [
+                x.name
+                for x in structure.effects
+                if isinstance(posterior, Drawn) or x.size < _MOST_EFFECTS_JUDGED
+            ]
+            both = hyper.merge(layout.dataset(posterior.draws(few), sample))
+            judged = xr.DataTree.from_dict({"posterior": both, "sample_stats": stats})
+        notes = [
+            f"Sampling was interrupted, and {chains} chains of {length} draws were kept."
+        ] * draws.interrupted
+        heavy = [
+            x
+            for x in names
+            if set(structure.reading.parents(structure.reading.reported[x])) & set(tails.heavy)
+            and _is_unbounded(hyper[x].values)
+        ]
+        diagnostics = check_draws(
+            judged, list(structure.hyper.slices), [*notes, *tails.doubts], {*tails.heavy, *heavy}
+        )
+        if tails.doubts and diagnostics.ok:
+            diagnostics = replace(diagnostics, verdict=CANNOT_TELL)
+        return cls(
+            hierarchy=hierarchy,
+            layout=layout,
+            posterior=posterior,
+            random_seed=seed,
+            structure=structure,
+            marginal=getattr(posterior, "marginal", None),
+            sampler=sampler,
+            kernel=draws.kernel,
+            hyper_draws=hyper_draws,
+            diagnostics=diagnostics,
+            hyperpriors=described(structure),
+            attempts=attempts,
+            interrupted=draws.interrupted,
+        )
+
+    @property
+    def divergences(self) -> int:
+        """The number of divergent transitions."""
+        return int(np.sum(self.hyper_draws["sample_stats"].get("diverging", 0)))
+
+    @cached_property
+    def mcse(self) -> xr.Dataset:
+        """Monte Carlo standard errors of `mean`."""
+        return self.layout.dataset(self._read(self._error_of_mean))
+
+    @cached_property
+    def mcse_sd(self) -> xr.Dataset:
+        """Monte Carlo standard errors of `sd`."""
+        return self.layout.dataset(self._read(self._error_of_sd))
+
+    def mcse_interval(self, ci_prob: float = 0.95) -> xr.Dataset:
+        """Return the Monte Carlo standard errors of the ends of `interval`."""
+        check_probability(ci_prob)
+        tails = ((1 - ci_prob) / 2, (1 + ci_prob) / 2)
+        errors = self._read(
+            lambda law: np.stack([self._error_of_quantile(law, p) for p in tails], -1)
+        )
+        return self.labelled_interval(errors, ci_prob)
+
+    def mass(self, law: Law, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """Return the probability that one of this fit's laws gives closed intervals, and its MCSE."""
+        if isinstance(law, Mixture):
+            mass, spread = law.mass_and_spread(lower, upper)
+            return mass, spread / np.sqrt(self._effective_size(law))
+        mass = law.mass(lower, upper)
+        return mass, np.sqrt(np.abs(mass * (1 - mass)) / self._effective_size(law))
+
+    def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
+        """Return the mean, sd, interval and diagnostics of every element, as `az.summary` does.
+
+        Effects that are averaged over exact conditionals have no chains, so no R-hat of their own.
+        """
+        table = (
+            super().summary(ci_prob).join(self.diagnostics.table[["ess_bulk", "ess_tail", "r_hat"]])
+        )
+        return table.join(self._table({"mcse_mean": self.mcse, "mcse_sd": self.mcse_sd}))
+
+    def to_datatree(self, var_names: Sequence[str] | None = None, thin: int = 1) -> xr.DataTree:
+        tree = super().to_datatree(var_names, thin)
+        stats = self.hyper_draws["sample_stats"].to_dataset().isel(draw=slice(None, None, thin))
+        tree["sample_stats"] = stats.assign_coords(draw=range(stats.sizes["draw"]))
+        return tree
+
+    def _effective_size(self, law: Law) -> Array:
+        """Return how many independent draws the average behind `law` is worth."""
+        chains, length = self.posterior.size
+        if (
+            isinstance(law, Sampled)
+            and not isinstance(self.posterior, Averaged)
+            and law.draws.shape[1] < _MOST_EFFECTS_JUDGED
+        ):
+            draws = law.draws.T.reshape(law.draws.shape[1], chains, -1).astype(float)
+            return np.nan_to_num(array_stats.ess(draws, method="mean"), nan=chains * length)
+        sizes = self.diagnostics.table["ess_bulk"].dropna()
+        size = min(sizes.min() if len(sizes) else np.inf, chains * length)
+        if isinstance(law, Sampled):
+            return np.minimum(size, len(law.draws))
+        # A subset matches the draws' first two moments, which leaves about a quarter of its noise.
+        subset = len(law.weights) if isinstance(law, Mixture) else np.inf
+        return np.asarray(
+            1 / (1 / size + (0.25 / subset if 32 <= subset < chains * length else 0.0))
+        )
+
+    def _error_of_mean(self, law: Law) -> Array:
+        return np.sqrt(
+            (law.between if isinstance(law, Mixture) else law.var) / self._effective_size(law)
+        )
+
+    def _error_of_sd(self, law: Law) -> Array:
+        if isinstance(law, Mixture):
+            spread = law.spread_of_variance
+        else:
+            spread = (
+                ((law.draws - law.mean) ** 2).std(0)
+                if isinstance(law, Sampled)
+                else 2**0.5 * law.var
+            )
+        return np.where(law.var > 0, spread / np.sqrt(4 * law.var * self._effective_size(law)), 0.0)
+
+    def _error_of_quantile(self, law: Law, probability: float) -> Array:
+        step = min(probability, 1 - probability) / 3
+        slope = (law.quantile(probability + step) - law.quantile(probability - step)) / (2 * step)
+        quantile = law.quantile(probability)
+        return slope * self.mass(law, np.full_like(quantile, -np.inf), quantile)[1]
+
+    def __repr__(self) -> str:
+        chains, length = self.posterior.size
+        priors = [f"{name} ~ {text}" for name, text in self.hyperpriors.items()]
+        return "\n".join(
+            [
+                f"Hierarchical Bayes: {self.sampler} sampler, {self.kernel}, {chains} chains of {length:,} draws",
+                repr(self.hierarchy),
+                *(f"{'' if i else 'hyperpriors':<17}{text}" for i, text in enumerate(priors)),
+                "",
+                repr(self.diagnostics),
+            ]
+        )
+
+
+def _is_unbounded(draws: Array) -> bool:
+    """Tell whether a function of a variable without a variance shares its long tail."""
+    low, middle, high = np.quantile(draws, [0.01, 0.5, 0.99])
+    return bool(high - middle > 2 * (middle - low) > 0)

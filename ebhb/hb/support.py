@@ -1,0 +1,58 @@
+"""Chooses the few values of the hyperparameters over which conditional laws are averaged."""
+
+from math import prod
+
+import numpy as np
+from scipy import stats
+
+from ..hierarchy.operations import Array
+from ..hierarchy.reported import is_hyper
+from ..marginal.laws import Merged, Normal
+from ..marginal.mixture import Mixture
+from ..marginal.posterior import Averaged
+
+_FREE_MICROSECONDS = 150_000  # What may be spent on accuracy that is not strictly needed.
+_MOST_CELLS = 20_000_000
+_SMALL_SHARE = 0.03
+
+
+def support(posterior: Averaged) -> Array:
+    """Return points that have the mean and covariance of the draws, and are enough to stand for them.
+
+    With many groups the conditionals barely move across the posterior, and two points for each
+    hyperparameter suffice. The more they move, the more draws are kept.
+    """
+    draws = posterior.sample.reshape(prod(posterior.size), -1)
+    size, marginal = draws.shape[1], posterior.marginal
+    if not size:
+        return draws[:1]
+    elements = sum(prod(posterior.shapes[name]) for name in posterior.names)
+    if len(draws) <= max(4 * size, _FREE_MICROSECONDS / (elements + marginal.cost)):
+        return draws
+    centre, root = draws.mean(0), _root(draws)
+    few = centre + np.sqrt(size) * np.concatenate([root.T, -root.T])
+    names = [name for name in posterior.names if not is_hyper(posterior.structure, name)]
+    share, cells, cost = 0.0, 1, 3 * marginal.cost
+    for law in posterior.conditionals(names, few).values():
+        law = law.distinct if isinstance(law, Merged) else law
+        mixture = Mixture(law, np.full(len(few), 1 / len(few)))
+        shares = (mixture.between / mixture.var)[mixture.within > 0]
+        share = max(share, np.quantile(np.nan_to_num(shares), 0.999) if len(shares) else 0.0)
+        cells += len(mixture.mean)
+        cost += len(mixture.mean) * (0.1 if isinstance(law, Normal) else 2.0)
+    needed = 0 if share < _SMALL_SHARE else min(max(64, 1500 * share), _MOST_CELLS / cells)
+    count = int(max(needed, _FREE_MICROSECONDS / cost))
+    if count < max(32, 3 * size):
+        return few
+    if count >= len(draws):
+        return draws
+    # The most skewed coordinate is the one that a subset would misrepresent, so it is stratified.
+    order = np.argsort(draws[:, np.abs(np.nan_to_num(stats.skew(draws))).argmax()], kind="stable")
+    subset = draws[order[((np.arange(count) + 0.5) * len(draws) / count).astype(int)]]
+    white = (subset - subset.mean(0)) @ np.linalg.pinv(root).T
+    values, vectors = np.linalg.eigh(white.T @ white / count)
+    return centre + white @ (vectors / np.sqrt(np.maximum(values, 1e-6))) @ vectors.T @ root.T
+
+
+def _root(draws: Array) -> Array:
+    return np.linalg.qr((draws - draws.mean(0)) / np.sqrt(len(draws)), mode="r").T

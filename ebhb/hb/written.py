@@ -1,0 +1,62 @@
+"""Samples the model as it was written, with `pm.sample`."""
+
+import warnings
+
+import numpy as np
+import pymc as pm
+
+from ..errors import ConvergenceError
+from ..hierarchy.operations import Array
+from ..hierarchy.rebuild import as_pymc
+from ..hierarchy.structure import Structure
+from ..progress import is_watched
+from .nuts import Draws, Settings, finished
+
+_STATS = {"depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth", "logp": "lp"}
+
+
+def sample_written(structure: Structure, settings: Settings) -> tuple[dict[str, Array], Draws]:
+    """Return draws of each hyperparameter and effect, and the sampler's statistics."""
+    model = as_pymc(structure)
+    continuous = bool(model.continuous_value_vars)
+    shown = settings.progressbar and is_watched()
+    try:
+        with warnings.catch_warnings():
+            # Overflow on a divergent path is reported as a divergence.
+            warnings.simplefilter("ignore")
+            trace = pm.sample(
+                settings.draws,
+                tune=settings.tuning(1000),
+                chains=settings.chains,
+                cores=min(settings.cores, settings.chains),
+                random_seed=settings.seed,
+                progressbar=shown,
+                quiet=not shown,
+                compute_convergence_checks=False,
+                model=model,
+                **({"target_accept": settings.acceptance(0.9)} if continuous else {}),
+            )
+    except (pm.exceptions.SamplingError, RuntimeError) as error:
+        raise ConvergenceError(
+            f"PyMC could not sample the model. Give its variables an initval. It said: {error}"
+        ) from error
+    values = {x.name: trace["posterior"][x.name].values for x in model.free_RVs}
+    complete = np.isfinite(
+        next(iter(values.values())).reshape(
+            *trace["posterior"].chain.shape, trace["posterior"].sizes["draw"], -1
+        )[..., 0]
+    )
+    stats = {
+        _STATS.get(str(name), str(name)): x.values
+        for name, x in trace["sample_stats"].data_vars.items()
+        if x.ndim == 2 and x.dtype.kind in "biuf"
+    }
+    numbers = np.where(complete, np.arange(len(complete))[:, None], np.nan)[..., None]
+    draws = finished(
+        numbers,
+        stats,
+        settings,
+        "NUTS" if not model.discrete_value_vars else "PyMC's compound step",
+    )
+    chains, length = draws.positions[:, 0, 0].astype(int), draws.positions.shape[1]
+    return {name: x[chains, :length] for name, x in values.items()}, draws
