@@ -31,14 +31,19 @@ def limit_values(function: HyperFunction, optimum: Optimum) -> Array:
     return values
 
 
+def principal_axes(covariance: Array) -> Array:
+    """Return rows whose outer products add up to `covariance`, whatever its units."""
+    scale = np.sqrt(np.where(np.diag(covariance) > 0, np.diag(covariance), 1.0))
+    variances, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+    return (vectors * np.sqrt(np.maximum(variances, 0.0))).T * scale
+
+
 def standard_errors(function: HyperFunction, optimum: Optimum, covariance: Array) -> Array:
     """Return delta-method standard errors; NaN for what sits at, or is held by, a boundary."""
     point, values = optimum.limit, function(optimum.limit)
     if not len(point):
         return np.zeros(function.size)
-    scale = np.sqrt(np.where(np.diag(covariance) > 0, np.diag(covariance), 1.0))
-    variances, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
-    axes = (vectors * np.sqrt(np.maximum(variances, 0.0))).T * scale
+    axes = principal_axes(covariance)
     lengths = 1e-4 / np.maximum(
         np.abs(axes[:, function.space.bounded]).max(1, initial=0.0, keepdims=True), 1.0
     )

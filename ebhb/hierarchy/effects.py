@@ -36,6 +36,7 @@ class EffectSpace:
     symbols : the placeholder for each effect's part of θ.
     standard_normal : the coordinates whose prior is independent N(0, 1).
     discrete : the coordinates that are integers.
+    reported : the variables that have been read as terms, kept for refits to other data.
     """
 
     def __init__(self, structure: "Structure", natural: bool = False):
@@ -43,6 +44,7 @@ class EffectSpace:
         self.hyper, self._reading = structure.hyper, structure.reading
         self.symbols: dict[str, Variable] = {}
         self.slices: dict[str, slice] = {}
+        self.reported: dict[str, Term | None] = {}
         self.size = 0
         self._memo: dict[Variable, Variable] = {}
         self._priors: dict[str, tuple[Free, Variable | None, Variable | None]] = {}

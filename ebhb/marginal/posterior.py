@@ -173,7 +173,7 @@ class Averaged(ModelPosterior):
         super().__init__(marginal.structure, names, (sample.shape[0], sample.shape[1]), seed)
         self.marginal, self.sample = marginal, sample
         self._points, self._weights = points, weights
-        self._terms: dict[str, Term | None] = {}
+        self._terms = marginal.space.reported
 
     @cached_property
     def points(self) -> Array:
@@ -189,9 +189,7 @@ class Averaged(ModelPosterior):
         """Return the posterior that averages over other points, and draws from those."""
         rng = np.random.default_rng(self.seed)
         sample = points[rng.choice(len(points), self.size, p=weights)]
-        other = Averaged(self.marginal, self.names, sample, self.seed, points, weights)
-        other._terms = self._terms
-        return other
+        return Averaged(self.marginal, self.names, sample, self.seed, points, weights)
 
     def conditionals(self, names: Sequence[str], points: Array) -> dict[str, Law]:
         """Return laws of shape (points, elements), for those of `names` that have exact ones."""
