@@ -12,7 +12,8 @@ from .independence import sample_independent
 from .mode import Mode
 from .nuts import Density, Draws, Settings, run_nuts
 
-_DEAR = 45  # Microseconds a value, from which independent proposals are tried before NUTS.
+# From this many microseconds a value, or effects, independent proposals are tried before NUTS.
+_DEAR, _MANY_EFFECTS = 45, 300
 _MOST_REFINEMENTS = 6
 _CHECKED_DRAWS = 12
 
@@ -57,14 +58,10 @@ def _across(positions: Array) -> Array:
 
 
 def _sample(target: Tilted, mode: Mode, settings: Settings) -> Draws:
-    if (
-        target.cost > _DEAR
-        and not settings.attempt
-        and not mode.rivals
-        and settings.target_accept is None
-    ):
-        if (draws := sample_independent(target, mode, settings)) is not None:
-            return draws
+    large = target.cost > _DEAR or target.marginal.space.size > _MANY_EFFECTS
+    usual = not (settings.attempt or mode.rivals or settings.target_accept)
+    if large and usual and (draws := sample_independent(target, mode, settings)) is not None:
+        return draws
     centre, axes = mode.point, mode.axes
     if mode.rivals:
         # Chains that start across all the modes let the diagnostics see if they fail to mix.

@@ -8,9 +8,9 @@ by the exact posterior.
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from math import ceil
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy import special
 from threadpoolctl import threadpool_limits
 
@@ -21,10 +21,12 @@ from .mode import Mode
 from .nuts import Draws, Settings, finished
 from .proposal import Proposal
 
-_GOOD, _USABLE = 0.75, 0.25  # Importance-sampling efficiencies
-_HEAVIEST_TAIL = 0.6  # Pareto k of the weights, beyond which chains stick
+_GOOD, _USABLE = 0.88, 0.25  # Importance-sampling efficiencies
+_LONGEST_STAY = 6  # In kept draws: how long a chain may expect to rest at its stickiest state.
+_MOST_THINNING = 12  # Beyond this NUTS is as quick.
 _CHUNK_MICROSECONDS = 100_000
 _WARM_UP = 25
+_DEAR = 300  # Microseconds a value, from which threads pay and trials are kept short.
 
 
 def sample_independent(target: Tilted, mode: Mode, settings: Settings) -> Draws | None:
@@ -41,42 +43,24 @@ def sample_independent(target: Tilted, mode: Mode, settings: Settings) -> Draws 
             values = _evaluate(target, mode.point + x @ axes.T, settings.cores, show)
         return x, values, values - density
 
-    proposal = Proposal(len(order), int(bounded.sum()))
-    x, _, log_weights = weigh(proposal, 150, "Tuning")
-    efficiency = _efficiency(log_weights)
-    # A fitted proposal has many parameters, and so needs many draws to beat the plain one.
-    count = max(600, 25 * len(order) * (1 + proposal.scales) // 2)
-    for _ in range(3):
-        if np.isnan(efficiency):
-            raise KeyboardInterrupt
-        if efficiency > _GOOD:
-            break
-        if len(x) < count:
-            x, _, log_weights = weigh(proposal, count, "Tuning")
-            efficiency = _efficiency(log_weights)
-        if np.isnan(efficiency) or efficiency < 0.01:
-            break
-        candidate = proposal.fitted(
-            x, np.minimum(log_weights, special.logsumexp(log_weights) - np.log(count) / 2)
-        )
-        new_x, _, new_weights = weigh(candidate, count, "Tuning")
-        before, after = efficiency, _efficiency(new_weights)
-        if not after < before:
-            proposal, x, log_weights, efficiency = candidate, new_x, new_weights, after
-        if after < 1.3 * before and efficiency > 0.5:
-            break
-    if np.isnan(efficiency):
-        raise KeyboardInterrupt
-    if efficiency < _USABLE:
+    proposal = _tuned(Proposal(len(order), int(bounded.sum())), weigh, target.cost)
+    if proposal is None:
         return None
-
-    thin = 1 if efficiency > 0.6 else 2 if efficiency > 0.4 else 3
     warm_up = _WARM_UP if settings.tune is None else settings.tune
+    x, values, log_weights = weigh(
+        proposal, (warm_up + settings.draws) * settings.chains, "Sampling"
+    )
+    thin = 1
+    # A chain rests at a state for about as many steps as its weight, so thin by the greatest.
+    while (needed := _greatest_weight(log_weights) / _LONGEST_STAY) > thin:
+        if needed > _MOST_THINNING:
+            return None
+        more = weigh(proposal, (ceil(needed) - thin) * settings.draws * settings.chains, "Sampling")
+        x, values, log_weights = map(
+            np.concatenate, zip((x, values, log_weights), more, strict=True)
+        )
+        thin = ceil(needed)
     steps = warm_up + thin * settings.draws
-    x, values, log_weights = weigh(proposal, steps * settings.chains, "Sampling")
-    complete = not np.isnan(values).any()
-    if complete and _pareto_k(log_weights) > _HEAVIEST_TAIL:
-        return None
     states = _metropolis(log_weights.reshape(steps, -1), rng)
     kept = states[:, warm_up + thin - 1 :: thin]
     positions = np.where(np.isnan(values[kept])[..., None], np.nan, mode.point + x[kept] @ axes.T)
@@ -86,6 +70,40 @@ def sample_independent(target: Tilted, mode: Mode, settings: Settings) -> Draws 
         "accepted": np.diff(kept, axis=1, prepend=-1) != 0,
     }
     return finished(positions, stats, settings, "independence Metropolis")
+
+
+def _tuned(proposal: Proposal, weigh: Callable, cost: float) -> Proposal | None:
+    """Refit the proposal to its own weighted draws until it is good, or stops improving."""
+
+    def trial(candidate: Proposal, count: int) -> tuple[Array, Array, float]:
+        x, values, log_weights = weigh(candidate, count, "Tuning")
+        if np.isnan(values).any():
+            raise KeyboardInterrupt
+        weights = special.softmax(log_weights)
+        return x, log_weights, float(np.nan_to_num(1 / (weights @ weights) / count))
+
+    # A fit has many parameters, and so needs many draws to beat the plain proposal.
+    count = max(600 if cost > _DEAR else 1500, 12 * proposal.size * (1 + proposal.scales))
+    x, log_weights, efficiency = trial(proposal, 200 if cost > _DEAR else 500)
+    for _ in range(3):
+        if efficiency > _GOOD or efficiency < 0.005:
+            break
+        if len(x) < count:
+            x, log_weights, efficiency = trial(proposal, count)
+        ceiling = special.logsumexp(log_weights) - np.log(count) / 2
+        candidate = proposal.fitted(x, np.minimum(log_weights, ceiling))
+        before, attempt = efficiency, trial(candidate, count)
+        # The plain proposal looks better than it is until it meets a long tail.
+        if attempt[2] > (0.8 if not proposal.conditionals else 1.0) * before:
+            proposal, (x, log_weights, efficiency) = candidate, attempt
+        if 0.5 < efficiency < 1.3 * before:
+            break
+    return proposal if efficiency > _USABLE else None
+
+
+def _greatest_weight(log_weights: Array) -> float:
+    """Return the largest importance weight, as a multiple of their mean."""
+    return float(len(log_weights) * special.softmax(log_weights).max())
 
 
 def _evaluate(target: Tilted, points: Array, cores: int, show: Callable[[int], None]) -> Array:
@@ -98,7 +116,7 @@ def _evaluate(target: Tilted, points: Array, cores: int, show: Callable[[int], N
         with np.errstate(all="ignore"):
             return target.fork().values(points[start : start + size])
 
-    pool = ThreadPoolExecutor(cores if target.cost > 300 else 1)
+    pool = ThreadPoolExecutor(cores if target.cost > _DEAR else 1)
     try:
         with threadpool_limits(1):
             starts = range(0, len(points), size)
@@ -127,16 +145,3 @@ def _metropolis(log_weights: Array, rng: np.random.Generator) -> Array:
                 current, state = weight, step * chains + chain
             states[chain, step] = state
     return states
-
-
-def _efficiency(log_weights: Array) -> float:
-    weights = np.exp(log_weights - np.nan_to_num(log_weights.max(), nan=np.nan))
-    return float(weights.sum() ** 2 / max((weights**2).sum(), 1e-300) / len(weights))
-
-
-def _pareto_k(log_weights: Array) -> float:
-    """Return the tail index of the weights, or 0 if none is large enough for it to matter."""
-    weights = special.softmax(log_weights) * len(log_weights)
-    if weights.max() < 20:
-        return 0.0
-    return float(array_stats.psislw(-log_weights[np.isfinite(log_weights)])[1])

@@ -11,7 +11,7 @@ from scipy import optimize, special, stats
 
 from ..hierarchy.operations import Array
 
-_WIDE_SHARE, _WIDE_FREEDOM, _WIDE_SCALE = 0.1, 4, 1.2  # A Student-t part guards the tails.
+_WIDE_FREEDOM, _WIDE_SCALE = 4, 1.3  # Of the Student-t part that guards the tails.
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,13 @@ class Proposal:
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return draws in rows, and the log density of each."""
+        share = 0.2 if self.conditionals else 0.06
         z = rng.standard_normal((count, self.size))
         stretch = _WIDE_SCALE * np.sqrt(_WIDE_FREEDOM / rng.chisquare(_WIDE_FREEDOM, count))
-        z *= np.where(rng.random(count) < _WIDE_SHARE, stretch, 1.0)[:, None]
+        z *= np.where(rng.random(count) < share, stretch, 1.0)[:, None]
         wide = stats.multivariate_t(shape=_WIDE_SCALE**2 * np.eye(self.size), df=_WIDE_FREEDOM)
         narrow = -(z**2).sum(1) / 2 - self.size * np.log(2 * np.pi) / 2
-        density = np.logaddexp(
-            np.log(_WIDE_SHARE) + wide.logpdf(z), np.log1p(-_WIDE_SHARE) + narrow
-        )
+        density = np.logaddexp(np.log(share) + wide.logpdf(z), np.log1p(-share) + narrow)
         for k, part in enumerate(self.conditionals):
             for_mean, for_sd = self._features(z, k)
             angle, log_sd = (np.arcsinh(z[:, k]) + part.skew) / part.tail, for_sd @ part.log_sd
