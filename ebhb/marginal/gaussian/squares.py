@@ -10,10 +10,9 @@ from ...hierarchy.affine import NONE, Affine
 from ...hierarchy.effects import EffectSpace
 from ...hierarchy.operations import Array
 from ...hierarchy.reading import Observation
-from ..laplace.blocks import operator
 from ..laplace.information import Variates
 from ..laplace.integrand import HALF_LOG_TAU
-from ..linalg import Pattern
+from ..linalg import Pattern, operator
 
 _MOST_CLASSES = 12
 _MOST_OFFSETS = 500

@@ -26,8 +26,7 @@ def least_squares_starts(marginal: "Gaussian") -> list[Array]:
         sds, main = [x.sd for x in blocks], int(np.argmax([x.length for x in blocks]))
         loadings = blocks[main].loadings()
     else:
-        design = wide.offsets.matrix if wide.rotation is None else wide.design
-        basis, root, least_squares = recast(design @ np.eye(design.shape[1]), wide.y)
+        basis, root, least_squares = recast(wide.design, wide.y)
         fits = [(wide.offsets.positions, root, least_squares, np.mean(basis[:, -1] ** 2))]
         sds, main = wide.sds.positions[:1].tolist(), 0
         squares = np.einsum("np,np->p", wide.x, wide.x) / len(wide.x)

@@ -42,6 +42,7 @@ class Wide:
         self.y = np.concatenate([x.y for x in parts])
         self.constant = sum(x.jacobian for x in parts) - len(self.y) * HALF_LOG_TAU
         self.offsets, self.sds = Offsets(mean, numbers), Offsets(sd, numbers)
+        self.design = self.offsets.matrix @ np.eye(len(self.offsets.positions))
         random = mean.effect != NONE
         self.position = np.zeros(size, dtype=int)
         self.position[mean.effect[random]] = np.searchsorted(numbers, mean.coefficient[random])
@@ -60,7 +61,7 @@ class Wide:
             self.rotation = vectors.T / unit
             self.x = self.rotation @ self.x
             self.y = self.rotation @ self.y
-            self.design = self.rotation @ self.offsets.matrix
+            self.design = self.rotation @ self.design
             self.cost = 60 + self.design.size / 1000
             return
         self.cost = 100 + len(self.y) ** 3 / 20_000

@@ -3,8 +3,7 @@
 Here c holds the coefficients of every `Affine` involved, and H is minus the Hessian in θ.
 """
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from typing import Any, Protocol
 
@@ -14,12 +13,11 @@ from scipy import sparse
 from ...hierarchy.affine import NONE, Affine
 from ...hierarchy.operations import Array
 from ...hierarchy.terms import Term
-from ..linalg import Pattern, Rows
+from ..linalg import Pattern, Rows, operator
 from .information import Variates
 
 # Operations under which second derivatives can vanish although the kernel is no parabola.
 _NOT_SMOOTH = {"Abs", "Sign", "Maximum", "Minimum", "Clip", "LT", "GT", "LE", "GE", "EQ", "NEQ"}
-_DENSE_CELLS = 12_000  # Below this, a dense product beats the overhead of a sparse one.
 
 
 class Local(Protocol):
@@ -64,14 +62,6 @@ class Block(Protocol):
         """Return each atom's position in c, its effect, and its mean square over the rows."""
 
 
-def operator(matrix: sparse.csr_array) -> tuple[Any, Any]:
-    """Return a matrix and its transpose in the form that multiplies a vector fastest."""
-    if matrix.shape[0] * matrix.shape[1] < max(_DENSE_CELLS, 2 * matrix.nnz):
-        dense = matrix.toarray(order="F")
-        return dense, dense.T
-    return matrix, matrix.T
-
-
 class Offsets:
     """The part of an `Affine` that has no effects, as a linear function of c."""
 
@@ -96,34 +86,12 @@ def is_quadratic(term: Term) -> bool:
     )
 
 
-class Parabola:
-    """The kernel ``slope'x - x' weights x / 2``, which stands in for one that is not quadratic."""
-
-    def __init__(self, slope: Array, weights: Array):
-        self.slope, self.weights = slope, weights
-
-    def derivatives(self, *orders: tuple[int, ...]) -> Callable[..., list[Array]]:
-        def function(*inputs: Array) -> list[Array]:
-            x = np.array(inputs[: len(self.slope)])
-            slope = self.slope - (self.weights * x).sum(1)
-            return [
-                -self.weights[order]
-                if len(order) == 2
-                else slope[order]
-                if order
-                else 0.5 * (x * (self.slope + slope)).sum(0)
-                for order in orders
-            ]
-
-        return function
-
-
 class TermBlock:
     """A `Term`, evaluated row by row."""
 
     def __init__(self, term: Term, numbers: Array, size: int):
         self.term, self.size, self.numbers = term, size, numbers
-        self.kernel: Any = term.kernel
+        self.kernel = term.kernel
         self.depth, self.length = depth, _ = len(term.predictors), len(term)
         self.quadratic = is_quadratic(term)
         stacked = Affine.stack(term.predictors) if depth else Affine.of_data(np.zeros(0))
@@ -141,13 +109,6 @@ class TermBlock:
         bending = [self.knowns[k - depth].positions for k in read if k >= depth]
         self.curving = np.concatenate([self.position, *bending])
         self.work = 30.0 * self.length + 4.0 * stacked.matrix.nnz
-
-    def with_parabola(self, slope: Array, weights: Array) -> "TermBlock":
-        """Return the same placed block with a `Parabola` for its kernel."""
-        other = copy.copy(self)
-        other.kernel, other.quadratic = Parabola(slope, weights), True
-        other.knowns, other.bending, other.curving = [], [], self.position
-        return other
 
     def incidence(self) -> sparse.csr_array:
         row, effect, _ = self._entries = self._random.slopes()
@@ -183,9 +144,7 @@ class TermLocal:
 
     def move(self, theta: Array, curved: bool = True) -> tuple[float, Array]:
         block, depth = self.block, self.block.depth
-        self._theta = theta[block.effect]
-        stacked = self._offset + block.matrix.dot(self._scale * self._theta)
-        self.predictors = stacked.reshape(depth, block.length)
+        self._predict(theta)
         value, *rest = self.derivatives((), *block.firsts, *(block.pairs if curved else ()))
         self.slope = self._stack(rest[:depth])
         if curved:
@@ -197,6 +156,12 @@ class TermLocal:
         self._in_atoms = block.transpose.dot(self.slope)
         total = value.sum() if value.ndim else value * block.length
         return float(total), self._in_theta(self._in_atoms)
+
+    def _predict(self, theta: Array) -> None:
+        block = self.block
+        self._theta = theta[block.effect]
+        stacked = self._offset + block.matrix.dot(self._scale * self._theta)
+        self.predictors = stacked.reshape(block.depth, block.length)
 
     def derivatives(self, *orders: tuple[int, ...]) -> list[Array]:
         """Return derivatives of the kernel at the current predictors."""
@@ -243,7 +208,7 @@ class TermLocal:
         block, depth = self.block, self.block.depth
         along = direction[block.effect]
         moved = block.matrix.dot(self._scale * along).reshape(depth, block.length)
-        stacked = -np.einsum("klr,lr->kr", self.weights, moved).ravel()
+        stacked = -weighted(self.weights, moved)
         in_knowns: list[Any] = [0.0] * len(self.knowns)
         if orders := [(k, depth + j) for j in range(len(self.knowns)) for k in range(depth)]:
             for (k, j), second in zip(orders, self.derivatives(*orders), strict=True):
@@ -258,9 +223,9 @@ class TermLocal:
         a = block.matrix @ (scales * self._theta[:, None])
         b = block.offsets.matrix @ changes[block.offsets.positions]
         both = np.hstack([a, b])
-        weighted = weights * both
-        atoms = self._scale[:, None] * (block.transpose @ weighted)
-        return Variates.of(block, both.T @ weighted, atoms, scales * self._in_atoms[:, None])
+        scaled = weights * both
+        atoms = self._scale[:, None] * (block.transpose @ scaled)
+        return Variates.of(block, both.T @ scaled, atoms, scales * self._in_atoms[:, None])
 
     def in_c(self, in_offset: Array, in_scale: Array, in_knowns: Sequence[Any]) -> Array:
         """Gather gradients in the offsets, in the atoms' coefficients and in the knowns."""
@@ -296,6 +261,13 @@ class TermLocal:
         for row, part in zip(stacked, parts, strict=True):
             row[:] = part
         return stacked.ravel()
+
+
+def weighted(weights: Array, vectors: Array) -> Array:
+    """Multiply each row's vector by its matrix, and stack the results."""
+    if len(weights) == 1:
+        return weights[0, 0] * vectors[0]
+    return np.einsum("klr,lr->kr", weights, vectors).ravel()
 
 
 def absolute(weights: Array) -> Array:

@@ -9,9 +9,35 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import ConvergenceError
 from ...hierarchy.operations import Array
-from .blocks import Block, absolute
+from .blocks import Block, TermBlock, TermLocal, absolute, weighted
 from .integrand import Integrand, Mode
+
+
+class _Parabola(TermBlock):
+    """A placed block whose kernel is replaced by ``slope'x - x' weights x / 2``."""
+
+    def __init__(self, block: TermBlock, slope: Array, weights: Array):
+        self.__dict__.update(block.__dict__)
+        self.slope, self.weights, self.quadratic = slope, weights, True
+        self.knowns, self.bending, self.curving = [], [], self.position
+
+    def at(self, c: Array) -> TermLocal:
+        return _ParabolaLocal(self, c)
+
+
+class _ParabolaLocal(TermLocal):
+    block: _Parabola
+
+    def move(self, theta: Array, curved: bool = True) -> tuple[float, Array]:
+        block = self.block
+        self._predict(theta)
+        self.weights = block.weights
+        self.slope = block.slope - weighted(block.weights, self.predictors)
+        self._in_atoms = block.transpose.dot(self.slope)
+        value = 0.5 * self.predictors.ravel().dot(block.slope + self.slope)
+        return value, self._in_theta(self._in_atoms)
 
 
 class Coordinates:
@@ -28,14 +54,23 @@ class Coordinates:
             if index >= len(self.integrand.likelihood) and len(weights) == 1:
                 # A prior's heavy tail has no curvature, yet the effect's sd is finite.
                 weights = np.maximum(weights, 0.25 * weights.mean())
-            slope = part.slope.reshape(part.predictors.shape) + (weights * part.predictors).sum(1)
-            blocks.append(part.block.with_parabola(slope, weights))
+            slope = part.slope + weighted(weights, part.predictors)
+            blocks.append(_Parabola(part.block, slope, weights))
         self.surrogate = self.integrand.with_blocks(blocks)
 
     def at(self, c: Array) -> "Frame | None":
         """Return the map at c, or None if it has none."""
         peak = self.surrogate.peak(c)
         return peak and Frame(self.integrand, c, peak)
+
+    def require(self, c: Array) -> "Frame":
+        """Return the map at c, where there must be one."""
+        if (frame := self.at(c)) is None:
+            raise ConvergenceError(
+                "The conditional of the effects is too flat to draw from near the estimate. Use "
+                "integration='laplace' for the approximation as it is, or ebhb.hb.fit."
+            )
+        return frame
 
 
 class Frame:
@@ -53,6 +88,15 @@ class Frame:
         """Return φ and its gradient in z."""
         value, gradient = self.integrand.move(self._parts, self.effects(z), curved=False)
         return value - 0.5 * self.factor.log_det, self.factor.whiten(gradient)
+
+    def gradients(self, z: Array) -> tuple[float, Array, Array]:
+        """Return φ and its gradients in c and in z."""
+        away = self.factor.colour(z)
+        value, in_theta = self.integrand.move(self._parts, self.peak.theta + away, False)
+        in_z = self.factor.whiten(in_theta)
+        in_map = self._through(self.factor.colour_pullback(away[None], in_z[None]), in_z)
+        in_c = sum((part.pullback() for part in self._parts), in_map)
+        return value - 0.5 * self.factor.log_det, in_c, in_z
 
     def densities(self, z: Array) -> tuple[Array, Array, Array, Array]:
         """For rows of z, return φ, ``θ - m``, the gradient in z, and that in c at fixed θ."""

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ...errors import ConvergenceError
 from ...hierarchy.affine import Affine
 from ...hierarchy.operations import Array
 from ..contract import Marginal
@@ -49,7 +48,7 @@ def log_error(laplace: "Laplace", point: Array) -> float:
 
 
 def _chain(laplace: "Laplace", point: Array) -> Chain:
-    frame = _frame(Coordinates(laplace.require(point)), laplace.coefficients(point))
+    frame = Coordinates(laplace.require(point)).require(laplace.coefficients(point))
     # A seed of its own keeps the choice of method the same from run to run.
     return Chain(frame, np.random.default_rng(0)).warm_up(16)
 
@@ -59,15 +58,6 @@ def _shifts(scores: Array, covariance: Array) -> tuple[Array, Array]:
     errors = np.sqrt(np.diag(covariance))
     steps = (np.nan_to_num(scores) @ covariance)[:, errors > 0] / errors[errors > 0]
     return np.abs(steps.mean(0)), steps.std(0, ddof=1) / np.sqrt(len(steps))
-
-
-def _frame(coordinates: Coordinates, c: Array) -> Frame:
-    if (frame := coordinates.at(c)) is None:
-        raise ConvergenceError(
-            "The conditional of the effects is too flat to draw from at the estimate. Use "
-            "integration='laplace' for the approximation as it is, or ebhb.hb.fit."
-        )
-    return frame
 
 
 class Reweighted(Marginal):
@@ -158,7 +148,7 @@ class Reweighted(Marginal):
         return self.laplace.with_data(values, kept)
 
     def _at(self, point: Array) -> Frame:
-        return _frame(self._coordinates, self.laplace.coefficients(point))
+        return self._coordinates.require(self.laplace.coefficients(point))
 
     def _weights(self, frame: Frame) -> Array:
         return softmax(np.nan_to_num(frame.densities(self._z)[0] - self._heights, nan=-np.inf))

@@ -5,7 +5,7 @@ import numpy as np
 from ...hierarchy.coefficients import Coefficients
 from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
-from ..newton import climb
+from ..newton import climb, information_at, whitening
 from ..starts import generic_starts, matching
 from .blocks import TermLocal, absolute
 from .integrand import Integrand
@@ -62,6 +62,14 @@ def pooled_starts(structure: Structure, integrand: Integrand) -> list[Array]:
         return starts
     scales = Scales(structure, integrand.coefficients, *part.block.loadings())
     return [scales.shared(point, share * spread) for share in (0.6, 0.15)]
+
+
+def pooled_axes(structure: Structure, integrand: Integrand, point: Array) -> Array:
+    """Return rough axes of the uncertainty at `point`, which leave the effects out."""
+    pooled, bounded = _Pooled(integrand), structure.hyper.bounded
+    information = information_at(pooled, point, pooled.value_and_gradient(point)[1], bounded)
+    silent = bounded | (np.diag(information) == 0)
+    return whitening(information + np.diag(4.0 * silent), bounded)
 
 
 class Scales:

@@ -2,7 +2,16 @@
 
 from .cholesky import Cholesky, factorise
 from .pattern import Pattern
+from .products import operator
 from .rows import Rows, meeting_graph
 from .updated import factorise_updated
 
-__all__ = ["Cholesky", "Pattern", "Rows", "factorise", "factorise_updated", "meeting_graph"]
+__all__ = [
+    "Cholesky",
+    "Pattern",
+    "Rows",
+    "factorise",
+    "factorise_updated",
+    "meeting_graph",
+    "operator",
+]

@@ -1,0 +1,208 @@
+"""NUTS on hyperparameters and effects together, in coordinates taken from a Laplace fit.
+
+The approximation shapes the coordinates only: the density that is sampled is the model's own.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from ..errors import ConvergenceError, Declined
+from ..hierarchy.operations import Array
+from ..hierarchy.structure import Structure
+from ..marginal.laplace.coordinates import Coordinates
+from ..marginal.laplace.integrand import Integrand
+from ..marginal.laplace.integrand import Mode as NormalMode
+from ..marginal.laplace.marginal import Laplace, continuous_integrand
+from ..marginal.laplace.starts import pooled_axes, pooled_starts
+from ..marginal.tilted import Tilted
+from .mode import Mode, posterior_mode
+from .nuts import Draws, Settings, run_nuts
+from .warp import Warp
+from .workers import run_chains
+
+_ONE = np.ones(1)
+
+
+def sample_joint(structure: Structure, settings: Settings) -> Draws:
+    """Return draws of the point followed by θ. Raises `Declined`."""
+    try:
+        target = _from_laplace(Laplace(structure), settings.attempt)
+    except (Declined, ConvergenceError):
+        target = _plain(structure)
+    size = structure.hyper.size + target.integrand.size
+    # Short steps cost little in few dimensions, where the posterior is furthest from normal.
+    acceptance = 0.85 if size > 200 else 0.92
+
+    def sample(chain: Settings, tick: Callable[[], None]) -> Draws:
+        def expand(x: Array) -> Array:
+            tick()
+            return target.expand(x)
+
+        return run_nuts(
+            lambda: target.density,
+            size,
+            chain,
+            tune=target.tune,
+            acceptance=acceptance,
+            make_expand=lambda: expand,
+        )
+
+    # Compiled before any fork, so that it is compiled once.
+    target.density(np.zeros(size))
+    return run_chains(sample, settings, settings.tuning(target.tune) + settings.draws)
+
+
+class Target(ABC):
+    """The posterior in coordinates x = (v, z), where v gives the point and z the effects."""
+
+    tune = 120
+
+    def __init__(self, integrand: Integrand, warp: Warp):
+        self.integrand, self.warp, self._count = integrand, warp, len(warp.centre)
+        self._prior = integrand.space.hyper.log_prior
+        #: About how many microseconds a gradient takes.
+        self.cost = 60 + sum(block.work for block in integrand.blocks) / 2000
+
+    @abstractmethod
+    def effects(self, point: Array, z: Array) -> Array:
+        """Return θ."""
+
+    @abstractmethod
+    def conditional(self, point: Array, z: Array) -> tuple[float, Array, Array]:
+        """Return the log density of z and the data, and its gradients in the point and in z."""
+
+    def density(self, x: Array) -> tuple[float, Array]:
+        """Return the log posterior density of x, up to a constant, and its gradient."""
+        point, slope, curve, jacobian = self.warp(x[: self._count])
+        value, in_point, in_z = self.conditional(point, x[self._count :])
+        in_v = self.warp.pullback(in_point + self._prior.pullback(point, _ONE), slope, curve)
+        return value + jacobian + self._prior(point)[0], np.concatenate([in_v, in_z])
+
+    def expand(self, x: Array) -> Array:
+        """Return the point followed by θ."""
+        with np.errstate(all="ignore"):
+            point = self.warp.point(x[: self._count])
+            return np.concatenate([point, self.effects(point, x[self._count :])])
+
+    def _log_joint(self, point: Array, theta: Array) -> tuple[float, Array, Array]:
+        integrand = self.integrand
+        parts = integrand.at(integrand.coefficients(point))
+        value, in_theta = integrand.move(parts, theta, curved=False)
+        in_c = sum((part.pullback() for part in parts), np.zeros(len(integrand.numbers)))
+        return value, integrand.coefficients.pullback(point, in_c), in_theta
+
+
+class Plain(Target):
+    """θ itself, for a model that has no Laplace fit. NUTS learns the scales as it tunes."""
+
+    tune = 600
+
+    def effects(self, point: Array, z: Array) -> Array:
+        return z
+
+    def conditional(self, point: Array, z: Array) -> tuple[float, Array, Array]:
+        return self._log_joint(point, z)
+
+
+class Refactored(Target):
+    """`Coordinates` proper, with a factorisation at each point. It suits any scale, even near 0."""
+
+    def __init__(self, coordinates: Coordinates, warp: Warp):
+        super().__init__(coordinates.integrand, warp)
+        self._coordinates = coordinates
+        self.cost = 2.7 * self.cost + self.integrand.pattern.work / 300
+
+    def effects(self, point: Array, z: Array) -> Array:
+        frame = self._coordinates.at(self.integrand.coefficients(point))
+        return np.full(len(z), np.nan) if frame is None else frame.effects(z)
+
+    def conditional(self, point: Array, z: Array) -> tuple[float, Array, Array]:
+        coefficients = self.integrand.coefficients
+        if (frame := self._coordinates.at(coefficients(point))) is None:
+            return -np.inf, np.zeros(len(point)), z
+        value, in_c, in_z = frame.gradients(z)
+        return value, coefficients.pullback(point, in_c), in_z
+
+
+class Rescaled(Target):
+    """`Coordinates` to first order: ``θ = exp(Λ δ) (m + J δ + R⁻ᵀ z)`` for a change δ of the point.
+
+    One factorisation serves throughout. Λ makes each effect as centred as its data call for.
+    """
+
+    def __init__(self, coordinates: Coordinates, warp: Warp):
+        super().__init__(coordinates.integrand, warp)
+        self._coordinates, self._centre = coordinates, warp.point(np.zeros(self._count))
+        middle = self._peak(self._centre)
+        self._mean, self._factor = middle.theta, middle.factor
+        self.cost += self._factor.pattern.entries / 1000
+        self._stretch, self._shift = np.empty((2, self._count, self.integrand.size))
+        steps = np.array([warp.point(x) - warp.point(-x) for x in 0.1 * np.eye(self._count)])
+        for k, step in enumerate(steps):
+            up, down = (self._peak(self._centre + x) for x in (step, -step))
+            self._stretch[k] = np.log(up.diagonal() / down.diagonal()) / 4
+            self._shift[k] = (up.theta - down.theta) / 2 - self._stretch[k] * self._mean
+        self._stretch, self._shift = (
+            np.linalg.solve(steps, x) for x in (self._stretch, self._shift)
+        )
+        self._volume = self._stretch.sum(1)
+
+    def effects(self, point: Array, z: Array) -> Array:
+        return self._mapped(point - self._centre, z)[0]
+
+    def conditional(self, point: Array, z: Array) -> tuple[float, Array, Array]:
+        change = point - self._centre
+        theta, scale = self._mapped(change, z)
+        value, in_point, in_theta = self._log_joint(point, theta)
+        scaled = in_theta * scale
+        in_point += self._shift.dot(scaled) + self._stretch.dot(in_theta * theta) + self._volume
+        return value + self._volume.dot(change), in_point, self._factor.whiten(scaled)
+
+    def misfit(self) -> float:
+        """Return the Kullback-Leibler divergence from `Refactored` that the tails reach."""
+        rng, divergences = np.random.default_rng(0), []
+        axes = 3 * self.warp.root[self.integrand.space.hyper.bounded][:12]
+        others = 1.5 * rng.standard_normal((8, self._count))
+        for point in map(self.warp.point, (*axes, *-axes, *others)):
+            peak, z = self._peak(point), rng.standard_normal((4, self.integrand.size))
+            surrogate, change = peak.integrand, point - self._centre
+            heights = [surrogate.move(peak.parts, x, False)[0] for x in self._mapped(change, z)[0]]
+            top = surrogate.move(peak.parts, peak.theta, False)[0]
+            volume = (peak.factor.log_det - self._factor.log_det) / 2 + self._volume @ change
+            divergences.append(top - np.mean(heights) - (z**2).sum(1).mean() / 2 - volume)
+        return float(np.max(divergences))
+
+    def _mapped(self, change: Array, z: Array) -> tuple[Array, Array]:
+        scale = np.exp(change.dot(self._stretch))
+        return scale * (self._mean + change.dot(self._shift) + self._factor.colour(z)), scale
+
+    def _peak(self, point: Array) -> NormalMode:
+        return self._coordinates.require(self.integrand.coefficients(point)).peak
+
+
+def _from_laplace(laplace: Laplace, attempt: int) -> Target:
+    """Choose the coordinates that should give the most effective draws a second."""
+    hyper = laplace.structure.hyper
+    mode = posterior_mode(laplace) if hyper.size else Mode(np.zeros(0), np.zeros((0, 0)), True)
+    warp = Warp(mode).fitted(Tilted.posterior(laplace), hyper.bounded)
+    centre = warp.point(np.zeros(hyper.size))
+    rescaled = Rescaled(Coordinates(laplace.require(centre)), warp)
+    misfit = rescaled.misfit()
+    if not hyper.size or (not attempt and misfit < 1):
+        return rescaled
+    try:
+        refactored = Refactored(Coordinates(laplace.filled().require(centre)), warp)
+    except Declined:
+        return rescaled
+    # Each failed attempt raises the price of coordinates that fit less well.
+    slowdown = (1 + misfit) * 5**attempt
+    return rescaled if slowdown * rescaled.cost < refactored.cost else refactored
+
+
+def _plain(structure: Structure) -> Target:
+    integrand = continuous_integrand(structure)
+    start = pooled_starts(structure, integrand)[0]
+    mode = Mode(start, pooled_axes(structure, integrand, start), firm=False)
+    return Plain(integrand, Warp(mode))

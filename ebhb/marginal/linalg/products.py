@@ -1,0 +1,55 @@
+"""Products of a constant matrix with one vector after another."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray as Array
+from scipy import sparse
+
+from .kernels import kernel
+
+_DENSE_CELLS = 4_000  # Below this, a dense product is quicker whatever the share of zeros.
+
+
+def operator(matrix: sparse.sparray) -> tuple[Any, Any]:
+    """Return a matrix and its transpose, in a form whose `dot` with a vector is quick."""
+    if matrix.shape[0] * matrix.shape[1] < max(_DENSE_CELLS, 3 * matrix.nnz):
+        dense = matrix.toarray(order="F")
+        return dense, dense.T
+    rows = sparse.csr_array(matrix)
+    entries = (rows.indptr.astype(np.uint64), rows.indices.astype(np.uint32), rows.data)
+    return _Compressed(rows, entries, False), _Compressed(rows.T, entries, True)
+
+
+class _Compressed:
+    """A sparse matrix. SciPy's own checks cost more than a product of a thousand entries."""
+
+    def __init__(self, matrix: sparse.sparray, entries: tuple[Array, ...], transposed: bool):
+        self._matrix, self.shape = matrix, matrix.shape
+        self._arguments = (*entries, transposed)
+
+    def dot(self, x: Array) -> Array:
+        out = np.zeros(self.shape[0])
+        _multiply(*self._arguments, x, out)
+        return out
+
+    def __matmul__(self, other: Array) -> Array:
+        return self._matrix @ other
+
+
+@kernel
+def _multiply(
+    indptr: Array, indices: Array, data: Array, transposed: bool, x: Array, out: Array
+) -> None:
+    for r in range(len(indptr) - 1):
+        # A while loop is not vectorised, which would only slow these short rows down.
+        p, stop = indptr[r], indptr[r + 1]
+        total = x[r] if transposed else 0.0
+        while p < stop:
+            if transposed:
+                out[indices[p]] += data[p] * total
+            else:
+                total += data[p] * x[indices[p]]
+            p += np.uint64(1)
+        if not transposed:
+            out[r] = total
