@@ -37,7 +37,7 @@ def moments(marginal: Marginal) -> Optimum:
 
 def paule_mandel(marginal: Marginal) -> Optimum:
     """Make the weighted sum of squares equal its degrees of freedom."""
-    return _normal(marginal, "paule_mandel", _paule_mandel)
+    return _normal(marginal, "paule_mandel", paule_mandel_variance)
 
 
 def james_stein(marginal: Marginal) -> Optimum:
@@ -51,7 +51,9 @@ def _dersimonian_laird(model: NormalMeans, v: Array) -> float:
     return max(0.0, (model.misfit(weights) - model.freedom) / spread)
 
 
-def _paule_mandel(model: NormalMeans, v: Array) -> float:
+def paule_mandel_variance(model: NormalMeans, v: Array) -> float:
+    """Return Paule and Mandel's τ², for sampling variances `v`."""
+
     def excess(variance: float) -> float:
         return model.misfit(1 / (v + variance)) - model.freedom
 

@@ -193,7 +193,7 @@ class Averaged(ModelPosterior):
 
     def conditionals(self, names: Sequence[str], points: Array) -> dict[str, Law]:
         """Return laws of shape (points, elements), for those of `names` that have exact ones."""
-        terms = {name: term for name in names if (term := self._term(name)) is not None}
+        terms = {name: term for name in names if (term := self.term(name)) is not None}
         with np.errstate(all="ignore"):
             laws = self.marginal.laws(list(terms.values()), points) if terms else []
             found = {name: law for name, law in zip(terms, laws, strict=True) if law is not None}
@@ -220,7 +220,8 @@ class Averaged(ModelPosterior):
             self._sample_laws([x for x in names if x not in self._laws])
         return self._laws[name]
 
-    def _term(self, name: str) -> Term | None:
+    def term(self, name: str) -> Term | None:
+        """Return a variable as a row-by-row function of the effects, if it is one."""
         if name not in self._terms:
             self._terms[name] = None
             reading = self.structure.reading

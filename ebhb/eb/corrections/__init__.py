@@ -11,12 +11,20 @@ from ...errors import Declined, ModelError
 from ...hierarchy.reported import is_hyper, reported_names
 from ..limits import flushed
 from ..result import EBFit, PluggedIn
+from .bootstrap import carlin_gelfand, laird_louis
 from .corrected import Corrected, Plug
 from .kass_steffey import kass_steffey
+from .normal import morris, prasad_rao, robust
 
 CORRECTIONS: dict[str, Callable[..., Corrected]] = {
     "kass_steffey": kass_steffey,
+    "morris": morris,
+    "prasad_rao": prasad_rao,
+    "laird_louis": laird_louis,
+    "carlin_gelfand": carlin_gelfand,
+    "robust": robust,
 }
+BOOTSTRAPS = ("laird_louis", "carlin_gelfand")
 
 
 def corrected_interval(

@@ -15,6 +15,7 @@ from ..direct import KnownTerms
 from ..laws import Law, Merged, Normal, Scaled
 from ..starts import matching
 from .groups import Groups, distinct, marks
+from .pairs import NormalNormal
 from .recognise import recognise
 
 _CELLS = 100_000  # Points times groups in one batch: about what the cache holds.
@@ -28,6 +29,7 @@ class Conjugate(Marginal):
     ----------
     pair : the closed forms.
     groups : the pair's inputs for the distinct groups.
+    classes : which of the distinct groups each group is.
     """
 
     name = "conjugate"
@@ -46,8 +48,8 @@ class Conjugate(Marginal):
         ]
         self._reduced = recognise(space, structure.effects, grouped)
         self.pair = self._reduced.pair
-        self._first, self._class = distinct(marks(self._reduced))
-        self.groups = Groups(space, self._reduced, self._first, np.bincount(self._class))
+        self._first, self.classes = distinct(marks(self._reduced))
+        self.groups = Groups(space, self._reduced, self._first, np.bincount(self.classes))
         others = [
             t for x in structure.observations if x not in grouped for t in space.likelihood_terms(x)
         ]
@@ -89,6 +91,8 @@ class Conjugate(Marginal):
                 self.space, self._reduced, self._first[chosen], self.groups.counts[chosen]
             )
         inputs = sample(hyper.centre)[0]
+        if isinstance(self.pair, NormalNormal) and sample.varies(2):
+            inputs[2] = np.full(1, np.nan)
         guesses = self.pair.guesses(sample.counts, *inputs)
         return [self.match(wanted, unit, hyper.centre, sample) for *wanted, unit in guesses]
 
@@ -122,10 +126,18 @@ class Conjugate(Marginal):
 
         return matching(features, target[present], start, self.structure.hyper.bounded)
 
+    def unpooled(self, point: Array) -> tuple[Array, Array, str]:
+        """Return θ as each group's own data estimate it, how much data that is, and of what."""
+        estimate, amount, unit = self.pair.unpooled(*self.groups(point)[0])
+        shape = (self.pair.width, len(self._first))
+        estimate = np.broadcast_to(estimate, shape).T.ravel()[self._element_class]
+        amount = np.broadcast_to(amount, shape).T.ravel()[self._element_class]
+        return np.where(amount > 0, estimate, np.nan), amount, unit
+
     def draw(self, points: Array, rng: np.random.Generator) -> Array:
         inputs = self.groups(points)[0]
-        inputs = [x if x.shape[-1] == 1 else x[..., self._class] for x in inputs]
-        return self.pair.draw(rng, (len(points), len(self._class)), *inputs)
+        inputs = [x if x.shape[-1] == 1 else x[..., self.classes] for x in inputs]
+        return self.pair.draw(rng, (len(points), len(self.classes)), *inputs)
 
     def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
         inputs, count = self.groups(points)[0], len(self._first)
@@ -137,7 +149,7 @@ class Conjugate(Marginal):
     @cached_property
     def _element_class(self) -> Array:
         width = self.pair.width
-        return (self._class[:, None] * width + np.arange(width)).ravel()
+        return (self.classes[:, None] * width + np.arange(width)).ravel()
 
     def _law(self, base: Law, target: Affine, points: Array) -> Law | None:
         rows, effect, slope = target.slopes()

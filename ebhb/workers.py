@@ -1,0 +1,55 @@
+"""Sends a job to other processes, each of which builds it once."""
+
+import hashlib
+import io
+import pickle
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from cachetools import LRUCache
+from threadpoolctl import threadpool_limits
+
+from .checkpoint import Outcome
+from .hierarchy.graph import Graph
+from .hierarchy.reading import Observation
+from .hierarchy.structure import Structure
+
+#: Gives the outcome of a replication from its number, and from nothing else.
+type Job = Callable[[int], Outcome]
+
+_JOBS: LRUCache = LRUCache(2)
+_ONE_AT_A_TIME = threading.Lock()  # A job's caches are not made for threads.
+
+
+def packed(build: Callable[[], Job]) -> bytes:
+    """Pickle the function that builds a job."""
+    _Pickler(stream := io.BytesIO()).dump(build)
+    return stream.getvalue()
+
+
+def work(payload: bytes, numbers: Sequence[int]) -> list[Outcome]:
+    """Run replications of a `packed` job."""
+    key = hashlib.sha256(payload).digest()
+    with _ONE_AT_A_TIME, threadpool_limits(1), np.errstate(all="ignore"):
+        if key not in _JOBS:
+            _JOBS[key] = pickle.loads(payload)()
+        return [_JOBS[key](number) for number in numbers]
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, x: Any) -> Any:
+        if not isinstance(x, Structure):
+            return super().reducer_override(x)
+        # The frozen graph travels, and not the user's model, whose data may since have changed.
+        reading = replace(x.reading, graph=Graph(), model=None, data={})
+        return _structure, (x.observations, None, reading, x.roles, x.priors)
+
+
+def _structure(observations: tuple[Observation, ...], *arguments: Any) -> Structure:
+    structure = Structure(*arguments)
+    structure.observations = observations
+    return structure
