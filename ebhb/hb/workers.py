@@ -93,9 +93,10 @@ def _forked(
 
 def _collect(receivers: list, results: dict, show: Callable[[], None]) -> None:
     while waiting := [x for x in receivers if x not in results]:
-        for receiver in wait(waiting, _POLL_SECONDS):
+        ready = wait(waiting, _POLL_SECONDS)
+        for receiver in (x for x in waiting if x in ready):
             try:
-                results[receiver] = receiver.recv()  # type: ignore[union-attr]
+                results[receiver] = receiver.recv()
             except EOFError:
                 results[receiver] = ConvergenceError(
                     "A chain's process was stopped, perhaps for lack of memory. Try cores=1."

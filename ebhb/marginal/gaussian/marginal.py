@@ -70,7 +70,7 @@ class Gaussian(NormalMarginal):
         key, (known, curvature) = c[self.curving].tobytes(), self._curvature
         if key != known:
             factor = integrand.factor(parts)
-            curvature = factor and _Curvature(factor)
+            curvature = None if factor is None else _Curvature(factor)
             self._curvature = (key, curvature)
         if curvature is None:
             return None

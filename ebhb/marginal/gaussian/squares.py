@@ -73,9 +73,9 @@ class NormalRows:
 class SquaresBlock:
     """The log likelihood ``constant - n log s - |G d + Z v|² / 2s²`` of one class of rows.
 
-    Z holds the atoms with effects, whose values are v. The offsets and the data are recast as G,
-    nearly orthonormal columns followed by the least-squares residual, with ``d = (R (β - β₀), -1)``.
-    So neither a large mean nor a shifted covariate costs any digits.
+    Z holds the atoms with effects, whose values are v. The offsets and the data are recast as G:
+    nearly orthonormal columns, then the least-squares residual. With ``d = (R (β - β₀), -1)``,
+    neither a large mean nor a shifted covariate costs any digits.
     """
 
     quadratic = True

@@ -1,5 +1,6 @@
 """Many more effects than rows: the likelihood through the n × n covariance of the data."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -86,7 +87,7 @@ class Wide:
         return None if failed or (sd <= 0).any() else _Full(self, c, sd, root)
 
 
-class WideConditional:
+class WideConditional(ABC):
     """The law of θ given ``residual = A θ + sd ε``, whose covariance is V; see `Conditional`."""
 
     wide: Wide
@@ -96,23 +97,20 @@ class WideConditional:
     weights: Array  # V⁻¹ residual
     value: float
 
+    @abstractmethod
     def whiten(self, rows: Array, transpose: int = 0) -> Array:
         """Multiply each of `rows` by the inverse of a root of V, or of its transpose."""
-        raise NotImplementedError
 
+    @abstractmethod
     def gradient(self) -> Array:
-        raise NotImplementedError
+        """Return the gradient of `value` in c."""
 
     @cached_property
     def scale(self) -> Array:
         return self.c[self.wide.position]
 
-    @property
-    def theta(self) -> Array:
-        return self._theta
-
     @cached_property
-    def _theta(self) -> Array:
+    def theta(self) -> Array:
         return self.scale * (self.weights @ self.wide.x)
 
     def diagonal(self) -> Array:

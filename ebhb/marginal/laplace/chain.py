@@ -60,4 +60,4 @@ class Chain:
         error = 0.5 * (z @ z + momentum @ momentum) - self.heat * excess - before
         if -np.inf < error < allowance + self.rng.exponential():
             self.z, self.excess, self.push = z, excess, push
-        return error
+        return float(error)

@@ -61,7 +61,7 @@ class Coordinates:
     def at(self, c: Array) -> "Frame | None":
         """Return the map at c, or None if it has none."""
         peak = self.surrogate.peak(c)
-        return peak and Frame(self.integrand, c, peak)
+        return None if peak is None else Frame(self.integrand, c, peak)
 
     def require(self, c: Array) -> "Frame":
         """Return the map at c, where there must be one."""

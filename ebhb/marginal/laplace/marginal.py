@@ -58,7 +58,7 @@ class Laplace(NormalMarginal):
         self.coefficients = integrand.coefficients
         self.cost = 5 * integrand.cost
         discrete = all(x.family in _CONCAVE for x in structure.observations)
-        self.averaged = (
+        self.averaged = bool(
             discrete
             and self.cost > CHEAP
             and space.standard_normal.all()

@@ -23,8 +23,10 @@ from .integrand import Mode, coefficient_numbers
 class Conditional(Protocol):
     """A normal law for θ with mean `theta`, and the log marginal `value`; see `Mode`."""
 
-    theta: Array
     value: float
+
+    @property
+    def theta(self) -> Array: ...
 
     def gradient(self) -> Array: ...
 

@@ -99,7 +99,7 @@ class Scales:
         return 0.5 * np.log([np.bincount(self._groups, row) for row in variances])
 
     def live(self, point: Array) -> Array:
-        """Mark the families to be matched. What is 0 at the start, such as a covariance, stays so."""
+        """Mark the families to match. What is 0 at the start, such as a covariance, stays so."""
         return np.isfinite(self.logs(point[None])[0])
 
     def shared(self, point: Array, spread: float) -> Array:

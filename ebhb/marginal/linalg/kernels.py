@@ -8,11 +8,13 @@ in which entry ``(i, j)`` lies at ``start[j] + i - j``.
 Everything rests on one fact: the rows of a column are a clique, so each pair of them has a place.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 from numpy.typing import NDArray as Array
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 @kernel

@@ -16,7 +16,10 @@ def operator(matrix: sparse.sparray) -> tuple[Any, Any]:
     if matrix.shape[0] * matrix.shape[1] < max(_DENSE_CELLS, 3 * matrix.nnz):
         dense = matrix.toarray(order="F")
         return dense, dense.T
-    rows = sparse.csr_array(matrix)
+    if matrix.shape[0] > max(matrix.nnz, matrix.shape[1]):
+        return operator(matrix.T)[::-1]  # Empty rows cost time, and empty columns none.
+    # A copy, since SciPy may later sort the entries of the original in place.
+    rows = sparse.csr_array(matrix, copy=True)
     entries = (rows.indptr.astype(np.uint64), rows.indices.astype(np.uint32), rows.data)
     return _Compressed(rows, entries, False), _Compressed(rows.T, entries, True)
 
@@ -26,7 +29,7 @@ class _Compressed:
 
     def __init__(self, matrix: sparse.sparray, entries: tuple[Array, ...], transposed: bool):
         self._matrix, self.shape = matrix, matrix.shape
-        self._arguments = (*entries, transposed)
+        self._arguments: tuple[Any, ...] = (*entries, transposed)
 
     def dot(self, x: Array) -> Array:
         out = np.zeros(self.shape[0])
