@@ -7,17 +7,22 @@ from numpy.typing import ArrayLike
 from ebhb.errors import DataError
 
 
+class RowsError(DataError):
+    """Rows of an argument break a rule. A caller that read them from a file can point into it."""
+
+    argument: str
+    rule: str
+    rows: np.ndarray
+
+
 def require(holds: np.ndarray, name: str, rule: str, values: np.ndarray) -> None:
-    """Raise a DataError that names the first rows, counted from 0, where a rule is broken."""
+    """Raise an error that names the first rows, counted from 0, where a rule is broken."""
     rows = np.flatnonzero(~holds.reshape(len(holds), -1).all(1))
     if len(rows):
-        shown = ", ".join(
-            f"{row} ({values[row]})" if values.ndim == 1 else f"{row}" for row in rows[:3]
-        )
+        shown = ", ".join(f"{i} ({values[i]})" if values.ndim == 1 else f"{i}" for i in rows[:3])
         more = f" and {len(rows) - 3:,} more" if len(rows) > 3 else ""
-        error = DataError(f"{name!r} must be {rule}, and is not at index {shown}{more}.")
-        # A caller that read the data from a file can then point into the file.
-        vars(error).update(argument=name, rule=rule, rows=rows)
+        error = RowsError(f"{name!r} must be {rule}, and is not at index {shown}{more}.")
+        error.argument, error.rule, error.rows = name, rule, rows
         raise error
 
 

@@ -1,0 +1,20 @@
+"""Compares an EB fit with an HB fit, and shows, saves and loads results."""
+
+from .comparing import compare
+from .comparison import Comparison
+from .diagnosis import diagnose, diagnostics_html, diagnostics_page
+from .page import comparison_html, comparison_page, fit_html
+from .storage import load, save
+
+__all__ = [
+    "Comparison",
+    "compare",
+    "comparison_html",
+    "comparison_page",
+    "diagnose",
+    "diagnostics_html",
+    "diagnostics_page",
+    "fit_html",
+    "load",
+    "save",
+]

@@ -7,7 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import pandas as pd
+
 type FilePath = str | os.PathLike[str]
+
+_FORMULA = ("=", "+", "-", "@")
 
 
 @contextmanager
@@ -24,3 +28,14 @@ def replacing(path: FilePath) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, scratch)
         scratch.replace(target)
+
+
+def write_csv(table: pd.DataFrame, path: FilePath) -> None:
+    """Write a table whose labels a spreadsheet cannot take for formulas."""
+    table = table.rename(
+        lambda x: f"'{x}" if isinstance(x, str) and x.lstrip().startswith(_FORMULA) else x
+    )
+    names = [name or "label" for name in table.index.names]
+    with replacing(path) as scratch:
+        # Excel needs the byte-order mark to read UTF-8.
+        table.to_csv(scratch, index_label=names, encoding="utf-8-sig")

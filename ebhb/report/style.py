@@ -72,10 +72,15 @@ def show(draw: Callable[[Figure], object]) -> Figure:
 
 def image(draw: Callable[[Figure], object]) -> str:
     """Return what ``draw`` draws as a data address for a page, without touching pyplot."""
-    with styled(), warnings.catch_warnings():
+    with styled():
+        draw(figure := Figure(figsize=(WIDTH, 4), layout="constrained"))
+        return encode(figure)
+
+
+def encode(figure: Figure) -> str:
+    """Return a figure as the data address of an SVG image. Call it inside `styled`."""
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure(figsize=(WIDTH, 4), layout="constrained")
-        draw(figure)
         figure.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 

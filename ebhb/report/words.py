@@ -31,7 +31,11 @@ def percent(share: float, decimals: int = 0) -> str:
     if math.isnan(share):
         return "-"
     text = f"{share:.{decimals}%}"
-    return f">{1 - 10.0 ** -(decimals + 2):.{decimals}%}" if "100" in text and share < 1 - 1e-9 else text
+    return (
+        f">{1 - 10.0 ** -(decimals + 2):.{decimals}%}"
+        if "100" in text and share < 1 - 1e-9
+        else text
+    )
 
 
 def level(ci_prob: float) -> str:
@@ -63,3 +67,13 @@ def listing(labels: Sequence[str], most: int = 4) -> str:
     if len(labels) > most:
         shown[-1] = f"{len(labels) - most + 1:,} others"
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def element(label: str) -> str:
+    """Return what is inside the brackets of ``theta[A]``, or a scalar's whole name."""
+    return label[label.index("[") + 1 : -1] if "[" in label and label.endswith("]") else label
+
+
+def method(name: str) -> str:
+    """Return the name of a correction as it is cited: Kass-Steffey."""
+    return name if name == "robust" else name.title().replace("_", "-")

@@ -38,12 +38,19 @@ class Pair(ABC):
         """Draw from the conditional, for `shape` = (points, groups)."""
 
     @abstractmethod
+    def unpooled(self, *inputs: Array) -> tuple[Array, Array, str]:
+        """Return each effect's estimate from its own data, how much data that is, and of what."""
+
+    @abstractmethod
     def features(self, *inputs: Array) -> list[Array]:
         """Describe the prior by its location, its log dispersion, and any log noise."""
 
     @abstractmethod
     def guesses(self, counts: Array, *inputs: Array) -> list[list[Array | float]]:
-        """Return values of the `features` that suit the data, and last a unit for the location."""
+        """Return values of the `features` that suit the data, and last a unit for the location.
+
+        A noise that is to be estimated is NaN in `inputs`.
+        """
 
 
 class NormalNormal(Pair):
@@ -77,6 +84,11 @@ class NormalNormal(Pair):
         law = self.law(*inputs)
         return law.mean + np.sqrt(law.var) * rng.standard_normal(shape)
 
+    def unpooled(self, *inputs: Array) -> tuple[Array, Array, str]:
+        offset, slope, noise, mean, weight, _, n = inputs
+        precision = np.where(n > 0, weight / noise**2, 0.0)
+        return (mean - offset) / slope, precision, "precision of the raw estimate"
+
     def features(self, *inputs: Array) -> list[Array]:
         return [inputs[0], np.log(np.abs(inputs[1])), np.log(inputs[2])]
 
@@ -85,8 +97,19 @@ class NormalNormal(Pair):
         spread = float(np.std(mean[n > 0])) or float(np.abs(mean).max()) or 1.0
         within = counts @ squares / max(counts @ np.maximum(n - 1, 0), 1)
         noise = np.sqrt(within) or spread * np.sqrt(np.median(weight) / 2)
+        errors = np.where(np.isnan(inputs[2]), noise, inputs[2]) ** 2 / weight
+        # Unequal errors can give several maxima, so each one of a rough profile is a start.
+        taus = np.append(spread * 0.7, np.geomspace(np.sqrt(errors.min()) / 10, spread * 2, 50))
+        precision = (n > 0) / (errors + taus[:, None] ** 2)
+        centres = precision @ (counts * mean) / (precision @ counts)
+        misfit = precision * (mean - centres[:, None]) ** 2
+        heights = (np.log(precision + (n == 0)) - misfit)[1:] @ counts
+        padded = np.pad(heights, 1, constant_values=-np.inf)
+        peaks = 1 + np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
+        # A profile without the covariates can miss the scale that they leave.
+        chosen = [0, *peaks[:3]] if np.shape(inputs[0])[-1] == 1 else [0, *peaks[:3], 15]
         mean = np.where(n > 0, mean, np.nan)
-        return [[mean, np.log(spread * share), np.log(noise), spread] for share in (0.7, 0.1)]
+        return [[mean, np.log(taus[k]), np.log(noise), np.sqrt(errors + taus[k] ** 2)] for k in chosen]
 
 
 @dataclass
@@ -127,6 +150,10 @@ class GammaRate(Pair):
         prior_shape, scale, events, exposure = inputs
         rate = rng.standard_gamma(prior_shape + events, shape) / (1 / scale + exposure)
         return 1 / rate if self.inverted else rate
+
+    def unpooled(self, *inputs: Array) -> tuple[Array, Array, str]:
+        events, exposure = inputs[2:]
+        return exposure / events if self.inverted else events / exposure, exposure, "exposure"
 
     def features(self, *inputs: Array) -> list[Array]:
         return [np.log(inputs[0] * inputs[1]), -np.log(inputs[0])]
@@ -169,6 +196,10 @@ class DirichletCounts(Pair):
         )
         shares = softmax(logs, axis=-2)[:, : self.width]
         return np.swapaxes(shares, -1, -2).reshape(shape[0], -1)
+
+    def unpooled(self, *inputs: Array) -> tuple[Array, Array, str]:
+        _, counts, total = inputs
+        return (counts / total)[: self.width], total, "trials"
 
     def features(self, *inputs: Array) -> list[Array]:
         total = np.log(inputs[0].sum(-2, keepdims=True))

@@ -1,0 +1,213 @@
+"""`ebhb.compare`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..eb import EBFit
+from ..eb import fit as fit_eb
+from ..eb.corrections import BOOTSTRAPS
+from ..errors import Error, ModelError
+from ..hb import HBFit
+from ..hb import fit as fit_hb
+from ..hierarchy.structure import Structure
+from ..results import Fit, check_probability, seed_from
+from . import discoveries, findings, groups, html, pairing, tables, words
+from .comparison import Comparison
+from .curves import ModelCurves
+from .evidence import Evidence
+
+
+def compare(
+    model: Any = None,
+    hb_fit: HBFit | None = None,
+    *,
+    ci_prob: float = 0.95,
+    var_names: Sequence[str] | None = None,
+    corrections: Sequence[str] | None = None,
+    fdr: float = 0.1,
+    estimator: str = "ml",
+    integration: str = "auto",
+    sampler: str = "auto",
+    hyperpriors: Mapping[str, Any] | str | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    effects: Sequence[str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    draws: int | None = None,
+    chains: int = 4,
+    tune: int | None = None,
+    cores: int | None = None,
+    target_accept: float | None = None,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> Comparison:
+    """Fit a model by empirical and by hierarchical Bayes, and say where and why they differ.
+
+    Call it as ``compare(model)``, or as ``compare(eb_fit, hb_fit)`` with fits of the same data.
+
+    Parameters
+    ----------
+    model : pymc.Model, bambi.Model or EBFit, optional
+        By default the model in context. It is not changed.
+    hb_fit : HBFit, optional
+        The fit to set beside an EB fit.
+    ci_prob : float
+        The probability of the equal-tailed intervals.
+    var_names : list of str, optional
+        The variables to compare. By default the effects, or for a non-centred model the
+        Deterministics made from them.
+    corrections : list of str, optional
+        Repairs of the EB interval to show beside it; see `EBFit.interval`. By default
+        "kass_steffey", where it applies.
+    fdr : float
+        The false discovery rate, for priors under which an effect can be exactly 0.
+    estimator, integration, fixed, effects, potentials
+        As for `ebhb.eb.fit`.
+    sampler, hyperpriors, draws, chains, tune, cores, target_accept, random_seed, progressbar
+        As for `ebhb.hb.fit`.
+
+    Examples
+    --------
+    >>> report = ebhb.compare(ebhb.models.eight_schools(), random_seed=1)
+    >>> report.verdict
+    'not good enough'
+    """
+    check_probability(ci_prob)
+    discoveries.check_rate(fdr)
+    shared = {"fixed": fixed, "effects": effects, "potentials": potentials}
+    for_eb = {"estimator": estimator, "integration": integration}
+    for_hb = {"sampler": sampler, "hyperpriors": hyperpriors, "draws": draws, "chains": chains}
+    for_hb |= {"tune": tune, "target_accept": target_accept}
+    if isinstance(model, Fit) or hb_fit is not None:
+        eb, hb = _given_fits(model, hb_fit, shared | for_eb | for_hb)
+        seed = eb.random_seed if random_seed is None else seed_from(random_seed)
+    else:
+        seed = seed_from(random_seed)
+        eb, hb = _fit_eb(model, shared, for_eb, seed), None
+
+    # Everything that can fail on the EB side comes before the slower fit.
+    names = groups.group_names(eb.model("compare"), var_names)
+    resampling = {"random_seed": seed, "cores": cores, "progressbar": progressbar}
+    corrected, notes = _corrected(eb, names, corrections, ci_prob, resampling)
+    if hb is None:
+        hb = fit_hb(
+            model, **shared, **for_hb, cores=cores, random_seed=seed, progressbar=progressbar
+        )
+    names = _common_names(eb, hb, names, var_names)
+
+    with np.errstate(all="ignore"):
+        conditional = pairing.averaged(eb, hb, names)
+        narrow_eb, narrow_hb = pairing.narrowed(eb, names), pairing.narrowed(hb, names)
+        rows, amount = tables.group_rows(
+            narrow_eb, narrow_hb, names, ci_prob, corrected, conditional
+        )
+        hyper = tables.hyper_rows(eb, hb, ci_prob)
+        exact = hb.sampler == "collapsed" or "var_hyper" not in rows
+        priors = [f"{name} ~ {text}" for name, text in hb.hyperpriors.items()]
+        evidence = Evidence(
+            rows=rows,
+            hyper=hyper,
+            curves=ModelCurves(narrow_eb, narrow_hb, rows, hyper, conditional),
+            ci_prob=ci_prob,
+            fdr=fdr,
+            corrections=tuple(x for x in corrected if f"{x}_mass" in rows),
+            approximate=() if exact else ("var_hyper", "var_plugin"),
+            amount=amount,
+            model="\n".join(
+                [
+                    repr(hb.hierarchy),
+                    *(f"{'' if i else 'hyperpriors':<17}{x}" for i, x in enumerate(priors)),
+                ]
+            ),
+            settings=_settings(eb, hb),
+        )
+        judgement = findings.judge(eb, hb, evidence, notes, _offsets(hb, names))
+    return Comparison(eb, hb, judgement.verdict, judgement.findings, evidence)
+
+
+def _given_fits(first: Any, second: Any, options: Mapping[str, Any]) -> tuple[EBFit, HBFit]:
+    eb, hb = (second, first) if isinstance(first, HBFit) else (first, second)
+    if not (isinstance(eb, EBFit) and isinstance(hb, HBFit)):
+        raise ModelError(
+            "compare takes a model, with any options by name, or an EB fit and an HB fit; it got "
+            f"{type(first).__name__} and {type(second).__name__}."
+        )
+    defaults = compare.__kwdefaults__ or {}
+    for name, value in options.items():
+        if value is not defaults[name] and not (np.isscalar(value) and value == defaults[name]):
+            raise ModelError(f"{name}= cannot change fits that are already made. Pass it to them.")
+    pairing.check_pair(eb, hb)
+    return eb, hb
+
+
+def _fit_eb(model: Any, shared: dict[str, Any], options: dict[str, Any], seed: int) -> EBFit:
+    try:
+        return fit_eb(model, **shared, **options, random_seed=seed)
+    except Error as error:
+        failure = error
+    Structure.of(model, **shared)  # A fault of the model or the data would stop HB too.
+    if "hb.fit" not in str(failure):
+        advice = "Only EB failed: with proper hyperpriors, ebhb.hb.fit(model) needs no estimate."
+        failure.args = (f"{failure}\n{advice}",)
+    raise failure
+
+
+def _corrected(
+    eb: EBFit, names: list[str], corrections: Sequence[str] | None, ci_prob: float, resampling: dict
+) -> tuple[dict[str, xr.Dataset], dict[str, str]]:
+    """Return each correction's intervals, and what each ignores or why it gave none."""
+    asked = [corrections] if isinstance(corrections, str) else corrections
+    found, notes = {}, {}
+    for name in asked if asked is not None else ["kass_steffey"] * bool(names and eb.optimum):
+        options = resampling if name in BOOTSTRAPS else {}
+        try:
+            found[name] = eb.interval(ci_prob, name, var_names=names, **options)
+            notes[name] = found[name].attrs["note"]
+        except Error as error:
+            # Asking for what cannot apply is a mistake, but failing on these data is a finding.
+            if asked is not None and isinstance(error, ModelError):
+                raise
+            notes[name] = str(error)
+    return found, notes
+
+
+def _common_names(eb: EBFit, hb: HBFit, names: list[str], asked: Sequence[str] | None) -> list[str]:
+    """Return the variables to compare, which both fits must have, with the same labels."""
+    if asked is None and not set(names) <= set(hb.posterior.shapes):
+        names = groups.group_names(hb.model("compare"))
+    for name in names:
+        if name not in eb.posterior.shapes or name not in hb.posterior.shapes:
+            raise ModelError(
+                f"Only one fit has {name!r}. Choose variables of both with var_names=."
+            )
+        first, second = ([x.index(dim) for dim in x.dims[name]] for x in (eb.layout, hb.layout))
+        if len(first) != len(second) or not all(map(pd.Index.equals, first, second)):
+            raise ModelError(f"The two fits label {name!r} differently. Give them the same coords.")
+    return names
+
+
+def _offsets(hb: HBFit, names: Sequence[str]) -> list[str]:
+    structure = hb.model("compare")
+    scaled = [x for x in names if "scale multiplies" in structure.roles.effects.get(x, "")]
+    note = "The rows of {} are standardised offsets. To compare the effects, name them with pm.Deterministic."
+    return [note.format(words.listing(scaled))] if scaled else []
+
+
+def _settings(eb: EBFit, hb: HBFit) -> dict[str, str]:
+    chains, draws = hb.posterior.size
+    priors = ", ".join(f"{name} ~ {text}" for name, text in hb.hyperpriors.items())
+    fit = f"{eb.estimator} estimate, {eb.integration} integration"
+    sampling = f"{hb.sampler} sampler, {words.count(chains, 'chain')} of {draws:,} draws"
+    return {
+        "EB": fit
+        + f", log marginal likelihood {eb.log_marginal:.2f}" * bool(np.isfinite(eb.log_marginal)),
+        "HB": f"{sampling}, {hb.diagnostics.verdict}"
+        + f"; {words.shorten(priors, 300)}" * bool(priors),
+        "kernel": hb.kernel,
+        "seed": str(hb.random_seed)
+        + f" for HB, {eb.random_seed} for EB" * (eb.random_seed != hb.random_seed),
+        **html.versions(),
+    }

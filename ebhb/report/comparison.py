@@ -1,0 +1,100 @@
+"""The result of `compare`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+import ebhb
+
+from ..eb import EBFit
+from ..hb import HBFit
+from . import discoveries, text
+from .evidence import HYPER_DETAILS, Evidence
+from .files import FilePath, write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """An EB fit and an HB fit of one model, side by side.
+
+    Attributes
+    ----------
+    eb, hb : the two fits.
+    verdict : {"good enough", "not good enough", "cannot tell"}
+        Whether EB can stand in for HB.
+    findings : tuple of str
+        The verdict in words, then the evidence and what to do. None rests on Monte Carlo noise.
+    """
+
+    eb: EBFit
+    hb: HBFit
+    verdict: str
+    findings: tuple[str, ...]
+    evidence: Evidence
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each group: the two posteriors, and how they differ."""
+        table = self.evidence.table
+        table.attrs = {"ci_prob": self.ci_prob, "approximate": self.evidence.approximate}
+        return table
+
+    @property
+    def hyper_table(self) -> pd.DataFrame:
+        """A row for each hyperparameter: EB's estimate and HB's posterior."""
+        return self.evidence.hyper.drop(columns=list(HYPER_DETAILS), errors="ignore")
+
+    @property
+    def ci_prob(self) -> float:
+        """The probability of the equal-tailed intervals."""
+        return self.evidence.ci_prob
+
+    def discoveries(self, fdr: float | None = None) -> pd.DataFrame:
+        """Return the effects that either fit declares non-zero at a false discovery rate.
+
+        The columns ``eb`` and ``hb`` say which fit does. By default the rate is `compare`'s.
+        """
+        return discoveries.discoveries(
+            self.evidence.rows, self.evidence.fdr if fdr is None else fdr
+        )
+
+    def plot(
+        self, kind: str = "forest", *, var_name: str | None = None, group: str | int | None = None
+    ) -> "Figure":
+        """Draw one view of the comparison.
+
+        Parameters
+        ----------
+        kind : str
+            "forest", "shrinkage", "hyper", "conditional", "width", "variance", "density",
+            "probabilities" or "priors".
+        var_name : str, optional
+            The variable to show, where the table has several.
+        group : str, optional
+            For "density": a label such as "theta[A]" or "A". By default the worst group.
+        """
+        from . import plots
+
+        return plots.plot(self.evidence, kind, var_name, group)
+
+    def to_html(self, path: FilePath | None = None, title: str | None = None) -> str:
+        """Return the report as one self-contained page, and write it to ``path`` if given."""
+        return ebhb.report.comparison_page(self, path, title)
+
+    def to_csv(self, path: FilePath) -> None:
+        """Write `table` for a spreadsheet, in which every label stays text."""
+        write_csv(self.table, path)
+
+    def save(self, path: FilePath) -> None:
+        """Write the comparison as netCDF, for `ebhb.load` or ``az.from_netcdf``."""
+        ebhb.report.save(self, path)
+
+    def __repr__(self) -> str:
+        return text.as_text(self.evidence, self.findings)
+
+    def _repr_html_(self) -> str:
+        return ebhb.report.comparison_html(self)

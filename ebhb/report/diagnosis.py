@@ -1,0 +1,89 @@
+"""`diagnose`, and the page that shows its result."""
+
+import pandas as pd
+import xarray as xr
+
+from ..eb import EBFit
+from ..errors import ModelError
+from ..hb import HBFit
+from ..hb.diagnostics import CANNOT_TELL, CONVERGED, NOT_CONVERGED, Diagnostics, check_draws
+from . import html
+from .comparison import Comparison
+from .estimate_checks import check_estimate
+from .files import FilePath
+from .stored import StoredPosterior
+
+_HEADLINES = {
+    CONVERGED: ("good", "Converged: every check passed."),
+    NOT_CONVERGED: ("bad", "Not converged: do not rely on these results."),
+    CANNOT_TELL: ("unsure", "Cannot tell whether the fit converged."),
+}
+_PAGE_ROWS, _NOTEBOOK_ROWS = 500, 12
+
+
+def diagnose(result: EBFit | HBFit | Comparison | xr.DataTree) -> Diagnostics:
+    """Say whether a fit converged, what was seen, and what to do next.
+
+    Parameters
+    ----------
+    result
+        An EB fit, an HB fit, a comparison (for its HB fit), or any draws from ``pm.sample``.
+
+    Returns
+    -------
+    Diagnostics
+        With ``.ok``, ``.verdict``, ``.table``, ``.findings`` and ``.to_html(path)``.
+    """
+    match result:
+        case Comparison():
+            return result.hb.diagnostics
+        case HBFit():
+            return result.diagnostics
+        case EBFit(posterior=StoredPosterior(diagnostics=stored)):
+            return stored
+        case EBFit():
+            return check_estimate(result)
+        case xr.DataTree():
+            return check_draws(result)
+    raise ModelError(
+        f"diagnose takes a fit or the DataTree from pm.sample, not {type(result).__name__}."
+    )
+
+
+def diagnostics_page(diagnostics: Diagnostics, path: FilePath | None = None) -> str:
+    """Return the self-contained convergence page, and write it to ``path`` if one is given."""
+    from . import chain_plots
+
+    tone, headline = _HEADLINES[diagnostics.verdict]
+    table, note = shown_rows(diagnostics, _PAGE_ROWS)
+    return html.render(
+        "diagnostics.html",
+        path,
+        title="Convergence report",
+        tone=tone,
+        headline=headline,
+        findings=diagnostics.findings,
+        figures=chain_plots.figures(diagnostics),
+        table=table,
+        note=note,
+        versions=html.versions(),
+    )
+
+
+def diagnostics_html(diagnostics: Diagnostics) -> str:
+    """Return the verdict and the worst rows, for a notebook."""
+    table, note = shown_rows(diagnostics, _NOTEBOOK_ROWS)
+    return html.render(
+        "notebook.html",
+        headline=_HEADLINES[diagnostics.verdict][1],
+        sentences=diagnostics.findings,
+        tables=[(note, table)],
+    )
+
+
+def shown_rows(diagnostics: Diagnostics, most: int) -> tuple[pd.DataFrame, str]:
+    """Return the part of the table that a reader needs, and a note if rows are left out."""
+    table = diagnostics.worst(most)
+    table = table.drop(columns=["mixed", "constant", "hyperparameter", "variable"], errors="ignore")
+    total = len(diagnostics.table)
+    return table, f"The {most} worst of {total:,} rows." if total > most else ""

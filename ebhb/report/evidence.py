@@ -1,0 +1,81 @@
+"""Everything that a report shows, as plain tables. None of it needs the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import pandas as pd
+import xarray as xr
+
+#: Columns of `Evidence.rows` that guide the report and are left out of the public table.
+DETAILS = (
+    "family",  # Rows that share a scale and a plot: a variable, or one column of a matrix.
+    "raw",  # The estimate from the group's own data alone, where there is one.
+    "amount",  # How much data the group has.
+    "shift_mcse",
+    "width_ratio_mcse",
+    "gap",  # How far EB is from HB: 1 is the most that is tolerated.
+)
+#: The same for `Evidence.hyper`. The last two are in `tables`.
+HYPER_DETAILS = ("variable", "free", "offset", "pull")
+
+
+class Curves(Protocol):
+    """What the plots draw besides the tables. Each curve lies along the dimension ``point``."""
+
+    @property
+    def hyper(self) -> xr.Dataset:
+        """``x``, ``likelihood``, ``prior`` and ``posterior``, for each ``name``."""
+
+    @property
+    def conditional(self) -> xr.Dataset:
+        """``mean`` and ``sd`` for each ``group``, at values ``x`` of the ``scale`` in attrs."""
+
+    def density(self, label: str) -> xr.Dataset:
+        """Return the densities ``eb`` and ``hb`` of one group, each with its grid and its atom."""
+
+    @property
+    def priors(self) -> xr.Dataset:
+        """The distribution functions ``eb`` and ``hb`` of a new group's effect, at ``x``."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """A row for each group, a row for each hyperparameter, curves, and facts about the fits.
+
+    Attributes
+    ----------
+    corrections : the corrections whose columns are in ``rows``.
+    approximate : the columns that rest on an approximate conditional.
+    amount : what the column ``amount`` counts.
+    model : the model as it was read, with the hyperpriors that were used.
+    settings : the methods, seed and versions.
+    """
+
+    rows: pd.DataFrame
+    hyper: pd.DataFrame
+    curves: Curves
+    ci_prob: float
+    fdr: float
+    corrections: tuple[str, ...]
+    approximate: tuple[str, ...]
+    amount: str
+    model: str
+    settings: Mapping[str, str]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The public columns of ``rows``."""
+        return self.rows.drop(columns=list(DETAILS), errors="ignore")
+
+    def estimate(self, label: str) -> float:
+        """Return EB's estimate of a hyperparameter, or NaN if it has none."""
+        return self.hyper.get("eb_estimate", {}).get(label, float("nan"))
+
+    def families(self, var_name: str | None = None) -> dict[str, pd.DataFrame]:
+        """Return the rows of each family, or of those in the variable ``var_name``."""
+        return {
+            str(family): rows
+            for family, rows in self.rows.groupby("family", observed=True, sort=False)
+            if var_name in (None, family) or str(family).startswith(f"{var_name}[")
+        }

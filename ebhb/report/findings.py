@@ -1,0 +1,240 @@
+"""The verdict of a comparison, and its findings in plain sentences."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..eb import EBFit
+from ..hb import HBFit
+from ..hb.diagnostics import CANNOT_TELL
+from . import discoveries, tolerances
+from .evidence import Evidence
+from .words import count, level, listing, method, number, percent, shorten, span
+
+GOOD_ENOUGH, NOT_GOOD_ENOUGH, UNDECIDED = "good enough", "not good enough", "cannot tell"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A verdict on EB, and the sentences that give it. The first is the headline."""
+
+    verdict: str
+    findings: tuple[str, ...]
+
+
+def judge(
+    eb: EBFit, hb: HBFit, evidence: Evidence, caveats: Mapping[str, str], notes: Sequence[str]
+) -> Judgement:
+    """Decide whether EB is good enough, for which groups it is not, why, and what to do.
+
+    ``caveats`` holds what each correction ignores, or why it gave no interval.
+    """
+    rows = evidence.rows
+    if not hb.diagnostics.ok:
+        unknown = hb.diagnostics.verdict == CANNOT_TELL
+        state = "HB is not known to have converged" if unknown else "HB did not converge"
+        headline = f"{state}, so nothing can be concluded about EB."
+        return Judgement(UNDECIDED, (headline, *hb.diagnostics.findings))
+    remarks = [*_heavy_tails(evidence.hyper), *notes]
+    for name in (x for x in caveats if x not in evidence.corrections):
+        remarks.append(f"The {method(name)} correction gives no interval. {caveats[name]}")
+    if not len(rows):
+        headline = "There are no effects to compare, only hyperparameters."
+        return Judgement(UNDECIDED, (headline, *_boundaries(eb, evidence), *remarks))
+
+    failures = tolerances.failures(rows, evidence.ci_prob)
+    failed = np.logical_or.reduce(list(failures.values()))
+    facts = [*_boundaries(eb, evidence), *_discoveries(rows, evidence.fdr)]
+    if failed.any():
+        which = "any" if failed.all() else f"{failed.sum():,}"
+        headline = f"EB is not good enough for {which} of the {count(len(rows), 'group')}."
+        causes = [*_cause(rows[failures.get("short", failed)]), *_hyperprior(hb, evidence.hyper)]
+        facts += [*_failures(evidence, failures), *causes, *_corrections(evidence, caveats)]
+        advice = _advice(eb, evidence, failures)
+        return Judgement(NOT_GOOD_ENOUGH, (headline, *facts, *remarks, advice))
+    if (close := int((rows["gap"] > 1).sum())) > 0:
+        headline = "EB is good enough, as far as these draws can tell."
+        facts.append(
+            f"For {count(close, 'group')} the Monte Carlo error is too large to say which side "
+            "of the tolerance EB is on. More draws would settle it."
+        )
+    else:
+        headline = "EB is good enough here: no group's answer differs from HB's enough to matter."
+        facts.append(_agreement(evidence))
+    return Judgement(GOOD_ENOUGH, (headline, *facts, *remarks))
+
+
+def _agreement(evidence: Evidence) -> str:
+    """State the tolerances that were met, not differences, which may be Monte Carlo noise."""
+    text = f"Every EB mean is within {tolerances.SHIFT} sd of the HB mean"
+    if "eb_mass" not in evidence.rows:
+        return f"{text}."
+    least = level(round(tolerances.least_mass(evidence.ci_prob), 6))
+    return (
+        f"{text}, and every {level(evidence.ci_prob)} EB interval holds at least {least} of the "
+        "HB posterior."
+    )
+
+
+def _boundaries(eb: EBFit, evidence: Evidence) -> Iterator[str]:
+    hyper, rows = evidence.hyper, evidence.rows
+    if not eb.at_boundary or "at_boundary" not in hyper:
+        return
+    edge = hyper[hyper["at_boundary"] & hyper["variable"].isin(eb.at_boundary)]
+    held = edge["variable"].isin(eb.held)
+    for label, value in edge.loc[held, "eb_estimate"].head(3).items():
+        yield f"EB's {label} is held at {value:.4g} by the bound of its hyperprior."
+    if held.all():
+        return
+    values = edge.loc[~held, "eb_estimate"].dropna().head(4)
+    text = "EB estimates " + listing(
+        [f"{label} as {_value(value)}" for label, value in values.items()]
+        or [", ".join(eb.at_boundary)]
+    )
+    points = rows[(rows["eb_sd"] == 0) & (rows["hb_sd"] > 0)]
+    if not len(points):
+        yield f"{text}, on the boundary."
+    elif "eb_null" in rows and (points["eb_null"] == 1).all():
+        yield f"{text}, so it sets every effect to exactly 0: the estimate is degenerate."
+    else:
+        which = (
+            "every EB interval has"
+            if len(points) == len(rows)
+            else f"{len(points):,} EB intervals have"
+        )
+        widths = _range(points["hb_upper"] - points["hb_lower"], lambda x: number(x, 2))
+        yield f"{text}, so {which} zero width, while the HB intervals are {widths} wide."
+    if "eb_null" in rows and rows["eb_null"].max() == 0:
+        yield "EB gives no effect any chance of being 0: the estimate is degenerate."
+
+
+def _failures(evidence: Evidence, failures: dict[str, np.ndarray]) -> Iterator[str]:
+    rows = evidence.rows
+
+    def chosen(kind: str) -> tuple[pd.DataFrame, str]:
+        marked = rows[failures[kind]].sort_values("gap", ascending=False)
+        if len(marked) == len(rows) > 1:
+            return marked, "every group"
+        worst = listing(marked.index[:3].tolist())
+        return marked, worst if len(marked) <= 3 else f"{len(marked):,} groups (worst: {worst})"
+
+    if np.any(failures.get("short")):
+        marked, which = chosen("short")
+        if marked["eb_mass"].max() > 1e-9:
+            yield (
+                f"For {which}, the {level(evidence.ci_prob)} EB interval holds only "
+                f"{_range(marked['eb_mass'], _percent_for(evidence))} of the HB posterior."
+            )
+    if np.any(failures.get("wide")):
+        marked, which = chosen("wide")
+        ratios = _range(marked["width_ratio"], lambda x: number(x, 2))
+        yield f"For {which}, the EB interval is {ratios} times as wide as HB's."
+    if failures["shifted"].any():
+        marked, which = chosen("shifted")
+        shifts = _range(marked["shift"].abs(), lambda x: number(x, 2))
+        yield f"For {which}, the EB mean is {shifts} sd from the HB mean."
+
+
+def _cause(short: pd.DataFrame) -> Iterator[str]:
+    """Split the missing variance, for groups whose shortfall is beyond Monte Carlo error."""
+    if "var_hyper" not in short:
+        return
+    short = short[short["width_ratio"] < 1 - 3 * short["width_ratio_mcse"]].dropna(
+        subset="var_hyper"
+    )
+    if not len(short):
+        return
+    hyper, plugin = (
+        float((short[x] / short["hb_sd"] ** 2).mean()) for x in ("var_hyper", "var_plugin")
+    )
+    noise = 6 * float((short["width_ratio_mcse"] / short["width_ratio"]).fillna(0).mean())
+    text = f"Of the HB variance of these groups, {percent(hyper)} is uncertainty about the hyperparameters, which EB ignores"
+    if plugin > max(noise, 0.02):
+        yield f"{text}, and {percent(plugin)} is lost by plugging in their estimate."
+    elif hyper > 0.02:
+        yield f"{text}."
+
+
+def _hyperprior(hb: HBFit, hyper: pd.DataFrame) -> Iterator[str]:
+    free = hyper[hyper["free"]]
+    # Half an sd is ten Monte Carlo standard errors or more, in a fit that has converged.
+    moved = free[(free["offset"].abs() > 0.5) & (free["pull"] / free["offset"] > 0.5)]
+    if len(moved):
+        label = moved["pull"].abs().idxmax()
+        row = moved.loc[label]
+        yield (
+            f"The hyperprior, more than the data, is what separates the fits on {label}: EB "
+            f"estimates it as {_value(row['eb_estimate'])}, and under "
+            f"{shorten(hb.hyperpriors[row['variable']], 60)} the HB median is "
+            f"{number(row['hb_median'])}. Try others with ebhb.sensitivity."
+        )
+
+
+def _corrections(evidence: Evidence, caveats: Mapping[str, str]) -> Iterator[str]:
+    for name in evidence.corrections:
+        if len(mass := evidence.rows[f"{name}_mass"].dropna()):
+            held = _range(mass, _percent_for(evidence))
+            caveat = (
+                f" It {caveats[name][0].lower()}{caveats[name][1:]}"
+                if caveats[name].startswith("Ignores")
+                else f" {caveats[name]}"
+            )
+            yield f"With the {method(name)} correction the intervals hold {held}.{caveat}".strip()
+
+
+def _advice(eb: EBFit, evidence: Evidence, failures: dict[str, np.ndarray]) -> str:
+    if eb.optimum is None:
+        return (
+            f"The {eb.estimator} estimate assumes no form for the prior, so that form may be "
+            "driving HB's answer for these groups. Try a more flexible prior."
+        )
+    least = tolerances.least_mass(evidence.ci_prob)
+    for name in evidence.corrections:
+        rows = evidence.rows
+        holds = (rows[f"{name}_mass"] >= least) & (
+            rows[f"{name}_width_ratio"] <= 1 + tolerances.WIDTH
+        )
+        if holds.all() and not failures["shifted"].any():
+            return f"Report the HB intervals, or EB's with the {method(name)} correction."
+    return "Report the HB results."
+
+
+def _discoveries(rows: pd.DataFrame, fdr: float) -> Iterator[str]:
+    if "hb_null" not in rows:
+        return
+    found = discoveries.discoveries(rows, fdr)
+    null, error = rows["hb_null"].dropna(), 3 * rows["hb_null_mcse"].dropna()
+    surely, maybe = (discoveries.selected(x, fdr) for x in (null + error, (null - error).clip(0)))
+    by_eb = discoveries.selected(rows["eb_null"].dropna(), fdr)
+    differing = null.index[
+        (by_eb & ~maybe & ~null.index.isin(found.index[found["hb"]])) | (surely & ~by_eb)
+    ]
+    text = (
+        f"At a false discovery rate of {level(fdr)}, EB finds {count(int(by_eb.sum()), 'effect')} "
+        f"and HB {found['hb'].sum():,}"
+    )
+    if len(differing):
+        yield f"{text}; they disagree on {listing(differing.tolist())}."
+    elif (found["eb"] == found["hb"]).all():
+        yield f"{text}: the same list."
+    else:
+        yield f"At a false discovery rate of {level(fdr)}, EB finds {count(int(by_eb.sum()), 'effect')}, and HB's list is the same to within Monte Carlo error."
+
+
+def _heavy_tails(hyper: pd.DataFrame) -> Iterator[str]:
+    if len(hyper) and len(heavy := hyper.index[~hyper["sd_reliable"]]):
+        yield f"The HB sd of {listing(heavy.tolist())} is unreliable, as the tail is heavy: use quantiles."
+
+
+def _value(estimate: float) -> str:
+    return {np.inf: "infinity", -np.inf: "minus infinity"}.get(estimate, f"{estimate:.3g}")
+
+
+def _percent_for(evidence: Evidence) -> Callable[[float], str]:
+    return lambda share: percent(share, 2 if evidence.ci_prob > 0.975 else int(share > 0.9))
+
+
+def _range(values: pd.Series, form: Callable[[float], str]) -> str:
+    return span(form(values.min()), form(values.max()))

@@ -1,0 +1,155 @@
+"""Which variables are the groups, and what each group's own data say."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+import pandas as pd
+from pytensor.graph.basic import Constant
+
+from ..errors import Declined
+from ..hierarchy.operations import Array
+from ..hierarchy.reading import Free
+from ..hierarchy.reported import is_hyper, reported_names
+from ..hierarchy.source import to_numpy
+from ..hierarchy.structure import Structure
+from ..marginal.conjugate import Conjugate
+from ..marginal.contract import Marginal
+from ..results import Layout
+
+_MOST_COLUMNS = 4  # A matrix this narrow has columns that mean different things.
+
+
+def group_names(structure: Structure, var_names: Sequence[str] | None = None) -> list[str]:
+    """Return the variables to compare: the effects, in the form that a user cares about.
+
+    A standardised offset, or an indicator with its slab, gives way to the first Deterministic of
+    its size that is made from it.
+    """
+    if var_names is not None:
+        return [x for x in reported_names(structure, var_names) if not is_hyper(structure, x)]
+    reading = structure.reading
+    effects = {effect.name: effect for effect in structure.effects}
+    parents = {
+        name: set(reading.parents(x))
+        for name, x in reading.reported.items()
+        if name not in reading.free
+    }
+    chosen = {name: name for name in effects}
+    for effect in filter(lambda x: x.discrete or is_offset(structure, x), structure.effects):
+        for name, used in parents.items():
+            if (
+                effect.name not in used
+                or structure.graph.size(reading.reported[name]) != effect.size
+            ):
+                continue
+            partners = [x for x in used & set(effects) if effects[x].size == effect.size]
+            if not effect.discrete:
+                chosen[effect.name] = name
+                break
+            if len(partners) > 1:
+                chosen |= dict.fromkeys(partners, name)
+                break
+    return list(dict.fromkeys(chosen.values()))
+
+
+def is_offset(structure: Structure, effect: Free) -> bool:
+    """Tell whether an effect's prior is written without hyperparameters, fixed or free."""
+    if effect.discrete or structure.reading.parents(effect.rv):
+        return False
+    location_and_scale = [x.data for x in effect.parameters[-2:] if isinstance(x, Constant)]
+    return not structure.fixed or all(np.isin(x, (0, 1)).all() for x in location_and_scale)
+
+
+def families(layout: Layout, names: Sequence[str]) -> pd.Categorical:
+    """Name, for each row, the rows that it shares a scale with."""
+    known: dict[str, int] = {}
+    codes = [np.zeros(0, dtype=int)]
+    for name in names:
+        shape = [len(layout.coords[dim]) for dim in layout.dims[name]]
+        own, position = [name if shape else "effects"], np.zeros(prod(shape), dtype=int)
+        if len(shape) == 2 and min(shape) <= _MOST_COLUMNS < max(shape):
+            axis = int(np.argmin(shape))
+            pattern = "{}[:, {}]" if axis else "{}[{}, :]"
+            own = [pattern.format(name, x) for x in layout.coords[layout.dims[name][axis]]]
+            position = np.indices(shape)[axis].ravel()
+        codes.append(np.array([known.setdefault(x, len(known)) for x in own])[position])
+    return pd.Categorical.from_codes(np.concatenate(codes), list(known))
+
+
+def own_data(
+    structure: Structure, marginal: Marginal | None, point: Array, name: str
+) -> tuple[Array | float, Array | float, str]:
+    """Return a variable's raw estimates, how much data each rests on, and of what; or NaN."""
+    expression = structure.reading.reported[name]
+    if isinstance(marginal, Conjugate):
+        theta, amount, unit = marginal.unpooled(point)
+        space, hyper = marginal.space, structure.hyper
+        if (coordinates := _coordinates(marginal, name)) is None:
+            return np.nan, np.nan, ""
+        inputs = [*(x.symbol for x in hyper.variables), *space.symbols.values()]
+        values = [*hyper.natural(point).values(), *space.split(theta).values()]
+        raw = np.ravel(to_numpy(inputs, [space.express(expression)])(*values)[0])
+        return np.where(np.isfinite(raw), raw, np.nan), amount[coordinates], unit
+    for observation in structure.observations:
+        if observation.family == "Normal" and observation.parameters[0] is expression:
+            if observation.size == structure.graph.size(expression):
+                return observation.value.ravel(), np.nan, ""
+    if marginal is None or marginal.space.size > 2 * structure.rows:
+        return np.nan, np.nan, ""
+    if (coordinates := _coordinates(marginal, name)) is None:
+        return np.nan, np.nan, ""
+    return np.nan, _rows_using(structure)[coordinates], "rows of data"
+
+
+def _coordinates(marginal: Marginal, name: str) -> Array | None:
+    """Return, for each element of a variable, the last coordinate of θ that it depends on."""
+    try:
+        term = marginal.space.elementwise(name, marginal.structure.reading.reported[name])
+    except Declined:
+        return None
+    last = np.full(len(term), -1)
+    for predictor in term.predictors:
+        rows, effects, _ = predictor.slopes()
+        np.maximum.at(last, rows, effects)
+    return last if (last >= 0).all() else None
+
+
+def _rows_using(structure: Structure) -> Array:
+    """Count the observed rows that each coordinate of θ enters."""
+    size = structure.space().size
+    try:
+        terms = structure.likelihood_terms
+    except Declined:
+        return np.full(size, np.nan)
+    counts: dict[str, Array] = {}
+    for term in terms:
+        for predictor in term.predictors:
+            used = np.bincount(predictor.slopes()[1], minlength=size)
+            counts[term.source] = np.maximum(counts.get(term.source, 0), used)
+    return sum(counts.values(), np.zeros(size))
+
+
+def null_value(structure: Structure, name: str) -> float | None:
+    """Return the value at which a variable is switched off: 0, or either value of an indicator.
+
+    An indicator is off at the value for which the likelihood ignores the continuous effects.
+    """
+    reading, graph = structure.reading, structure.graph
+    if name not in reading.free or not reading.free[name].discrete:
+        return 0.0 if reading.reported[name].dtype.startswith("float") else None
+    indicator = reading.free[name]
+    outputs = [x for observation in structure.observations for x in observation.parameters]
+    used = {symbol for x in outputs for symbol in graph.symbols(x)}
+    others = [x for x in reading.free.values() if x.symbol in used and x is not indicator]
+    slabs = [x for x in others if x in structure.effects and x.size == indicator.size]
+    if indicator.family != "Bernoulli" or not slabs or any(x.discrete for x in others):
+        return None
+    function = to_numpy([indicator.symbol, *(x.symbol for x in others)], outputs)
+
+    def parameters(state: int, slab: float) -> list[Array]:
+        values = [np.full(x.shape, slab if x in slabs else 0.5) for x in others]
+        return function(np.full(indicator.shape, state), *values)
+
+    off = [x for x in (0, 1) if all(map(np.array_equal, parameters(x, 0.3), parameters(x, 0.7)))]
+    return float(off[0]) if len(off) == 1 else None

@@ -1,0 +1,121 @@
+"""Checks that two fits answer one question, and brings HB's draws to EB's coordinates."""
+
+import copy
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+
+from ..eb import EBFit
+from ..errors import DataError, Declined, ModelError
+from ..hb import HBFit
+from ..hb.support import support
+from ..hierarchy.operations import Array
+from ..hierarchy.structure import Structure
+from ..marginal.choose import choose
+from ..marginal.posterior import Averaged, Drawn
+from ..results import Fit
+
+
+def check_pair(eb: EBFit, hb: HBFit) -> None:
+    """Raise unless both fits saw the same data and hold the same hyperparameters fixed."""
+    first, second = eb.model("compare"), hb.model("compare")
+    fixed = first.fixed, second.fixed
+    if set(fixed[0]) != set(fixed[1]) or not all(
+        np.array_equal(x, fixed[1][k]) for k, x in fixed[0].items()
+    ):
+        raise ModelError(
+            f"The fits hold different hyperparameters fixed: {dict(eb.hierarchy.fixed)} for EB "
+            f"and {dict(hb.hierarchy.fixed)} for HB. Pass the same fixed= to both."
+        )
+    observed = [sorted(_digest(x.value) for x in each.observations) for each in (first, second)]
+    if observed[0] != observed[1]:
+        raise DataError("The fits are of different data: their observed values differ.")
+    if _known_values(first) != _known_values(second) and not _same_likelihood(first, second):
+        raise DataError(
+            "The fits are of different data: their observed values agree, but their covariates, "
+            "groups, exposures or standard errors do not."
+        )
+
+
+def narrowed[F: Fit](fit: F, names: Sequence[str]) -> F:
+    """Return the same fit showing only ``names``, so that nothing else is worked out."""
+    if isinstance(fit.posterior, Averaged):
+        fit.posterior.points  # noqa: B018 (chosen now, so that both fits average over the same)
+    posterior = copy.copy(fit.posterior)
+    posterior.names = tuple(names)
+    return replace(fit, posterior=posterior)
+
+
+def hyper_values(hb: HBFit) -> dict[str, Array]:
+    """Return the draws of the free hyperparameters as the graph sees them, chain after chain."""
+    hyper, posterior = hb.model("compare").hyper, hb.posterior
+    if isinstance(posterior, Averaged):
+        return hyper.natural(posterior.sample.reshape(prod(posterior.size), -1))
+    assert isinstance(posterior, Drawn)
+    return {x.name: posterior.values[x.name].reshape(-1, *x.shape) for x in hyper.variables}
+
+
+def averaged(eb: EBFit, hb: HBFit, names: Sequence[str]) -> Averaged | None:
+    """Return a conditional of the effects with HB's draws: HB's own, or else EB's, if it fits."""
+    if isinstance(hb.posterior, Averaged):
+        return hb.posterior
+    if not share_hyperparameters(eb, hb):
+        return None
+    marginal = eb.fitted("compare")[0]
+    hyper = marginal.structure.hyper
+    points = (
+        hyper.points(hyper_values(hb)) if hyper.size else np.zeros((prod(hb.posterior.size), 0))
+    )
+    if not np.isfinite(points).all():  # HB's hyperprior reaches beyond the model's own.
+        return None
+    sample = points.reshape(*hb.posterior.size, hyper.size)
+    return Averaged(marginal, names, sample, hb.random_seed, support)
+
+
+def share_hyperparameters(eb: EBFit, hb: HBFit) -> bool:
+    """Tell whether EB estimates the very hyperparameters that HB samples."""
+    return eb.optimum is not None and _shapes(eb.model("compare")) == _shapes(hb.model("compare"))
+
+
+def _shapes(structure: Structure) -> dict[str, tuple[int, ...]]:
+    return {x.name: x.shape for x in structure.hyper.variables}
+
+
+def _digest(values: Array) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(values, dtype=float) + 0.0).digest()
+
+
+def _known_values(structure: Structure) -> set[bytes]:
+    """Digest the constants of the likelihood, and the covariates of the effects' priors."""
+
+    def constants(variables: Sequence) -> list[Array]:
+        found = (np.asarray(x.data) for x in ancestors(variables) if isinstance(x, Constant))
+        return [x for x in found if x.dtype.kind in "biuf" and x.size]
+
+    likelihood = [
+        *(p for x in structure.observations for p in x.parameters),
+        *structure.potentials.values(),
+    ]
+    prior = constants([p for x in structure.effects for p in x.parameters])
+    covariates = [x for x in prior if x.size > 2 and x.min() < x.max()]
+    return {_digest(x) for x in (*constants(likelihood), *covariates)}
+
+
+def _same_likelihood(first: Structure, second: Structure) -> bool:
+    """Tell whether two spellings give one marginal likelihood, at a point chosen for no reason."""
+    if _shapes(first) != _shapes(second):
+        return False
+    try:
+        marginals = choose(first)[0], choose(second)[0]
+    except Declined:
+        return False
+    with np.errstate(all="ignore"):
+        point = marginals[0].starts()[0] + 0.01 * np.cos(np.arange(first.hyper.size))
+        points = point, second.hyper.point(first.hyper.natural(point))
+        values = [marginal.value(x) for marginal, x in zip(marginals, points, strict=True)]
+    return bool(np.isclose(*values, rtol=1e-9, atol=1e-5))

@@ -1,0 +1,22 @@
+"""Choose which groups to show when there are too many to show all."""
+
+import numpy as np
+import pandas as pd
+
+LABELLED = 24  # As many labelled rows as fit on a page.
+
+
+def worst(rows: pd.DataFrame, count: int) -> np.ndarray:
+    """Return the positions of the rows in which EB and HB differ most, worst first."""
+    return np.argsort(-rows["gap"].fillna(0).to_numpy(), kind="stable")[:count]
+
+
+def representative(rows: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Return all rows if ``count`` allows, else the worst and others from across the range."""
+    if len(rows) <= count:
+        return rows
+    chosen = worst(rows, count // 3)
+    ranked = np.argsort(rows["hb_mean"].to_numpy(), kind="stable")
+    others = ranked[~np.isin(ranked, chosen)]
+    spread = others[np.linspace(0, len(others) - 1, count - len(chosen)).round().astype(int)]
+    return rows.iloc[ranked[np.isin(ranked, np.r_[chosen, spread])]]

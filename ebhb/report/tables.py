@@ -1,0 +1,188 @@
+"""The numbers of a comparison: a row for each group, and one for each hyperparameter."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special, stats
+
+from ..eb import EBFit
+from ..hb import HBFit
+from ..hierarchy.graph import constant
+from ..hierarchy.hyper import log_density
+from ..hierarchy.operations import Array
+from ..marginal.laws import Law, Sampled
+from ..marginal.mixture import Mixture
+from ..marginal.posterior import Averaged
+from . import groups, pairing, tolerances
+
+type Columns = dict[str, Array]
+
+
+def group_rows(
+    eb: EBFit,
+    hb: HBFit,
+    names: Sequence[str],
+    ci_prob: float,
+    corrected: Mapping[str, xr.Dataset],
+    conditional: Averaged | None,
+) -> tuple[pd.DataFrame, str]:
+    """Return the table with its `DETAILS`, and what its column ``amount`` counts.
+
+    The fits show only ``names``. ``corrected`` holds the intervals of each correction.
+    """
+    intervals = {"eb": eb.interval(ci_prob), "hb": hb.interval(ci_prob), **corrected}
+    parts, units = [], set()
+    for name in names:
+        columns = _posteriors(eb, hb, name, intervals)
+        if pairing.share_hyperparameters(eb, hb):
+            columns |= _variance_split(hb, name, conditional, columns)
+        for correction, interval in corrected.items():
+            if name in interval:
+                columns |= _corrected(hb, name, correction, interval, columns)
+        columns |= _null_probabilities(eb, hb, name)
+        columns["raw"], columns["amount"], unit = _own_data(eb, hb, name)
+        units.add(unit)
+        parts.append(pd.DataFrame(columns, hb.layout.labels(name), copy=False))
+    rows = pd.concat(parts) if parts else pd.DataFrame(columns=_REQUIRED, dtype=float)
+    rows["family"] = groups.families(hb.layout, names)
+    rows["gap"] = tolerances.gap(rows, ci_prob)
+    if len(units) == 1 and rows["amount"].notna().all() and rows["amount"].nunique() > 1:
+        return rows, units.pop()
+    rows["amount"] = (1 / rows["hb_sd"] ** 2).where(rows["hb_sd"] > 0)
+    return rows, "HB precision of the effect"
+
+
+_REQUIRED = [
+    *(f"{fit}_{x}" for fit in ("eb", "hb") for x in ("mean", "sd", "lower", "upper")),
+    *("shift", "width_ratio", "eb_mass", "eb_mass_mcse", "shift_mcse", "width_ratio_mcse"),
+    *("var_hyper", "var_plugin", "raw", "amount"),
+]
+
+
+def _posteriors(eb: EBFit, hb: HBFit, name: str, intervals: Mapping[str, xr.Dataset]) -> Columns:
+    c: Columns = {}
+    for side, fit in (("eb", eb), ("hb", hb)):
+        c[f"{side}_mean"], c[f"{side}_sd"] = _flat(fit.mean, name), _flat(fit.sd, name)
+        if name in intervals[side]:
+            c[f"{side}_lower"], c[f"{side}_upper"] = _ends(intervals[side], name)
+    c["shift"] = _ratio(c["eb_mean"] - c["hb_mean"], c["hb_sd"], 0.0)
+    c["width_ratio"] = _ratio(c["eb_upper"] - c["eb_lower"], c["hb_upper"] - c["hb_lower"], 1.0)
+    mass, error = hb.mass(hb.posterior.law(name), c["eb_lower"], c["eb_upper"])
+
+    # EB has Monte Carlo error of its own where its conditional is known only by draws.
+    law = eb.posterior.law(name)
+    noise = 1 / len(law.draws) if isinstance(law, Sampled) else 0.0
+    c["eb_mass"] = np.clip(mass, 0.0, 1.0)
+    c["eb_mass_mcse"] = np.sqrt(error**2 + noise * np.abs(mass * (1 - mass)))
+    c["shift_mcse"] = np.sqrt(_ratio(_flat(hb.mcse, name), c["hb_sd"], 0.0) ** 2 + noise)
+    # A width is a little noisier than an sd: by 1.35 for a normal's 95% interval.
+    relative = 1.35 * np.sqrt(_ratio(_flat(hb.mcse_sd, name), c["hb_sd"], 0.0) ** 2 + noise / 2)
+    c["width_ratio_mcse"] = c["width_ratio"] * relative
+    return c
+
+
+def _variance_split(hb: HBFit, name: str, conditional: Averaged | None, c: Columns) -> Columns:
+    law: Law | None = hb.posterior.law(name)
+    if not isinstance(law, Mixture) and conditional not in (None, hb.posterior):
+        law = conditional.conditionals([name], conditional.points).get(name)
+        law = law and Mixture(law, conditional.weights)
+    between = law.between if isinstance(law, Mixture) else np.full(len(c["hb_sd"]), np.nan)
+    return {"var_hyper": between, "var_plugin": c["hb_sd"] ** 2 - c["eb_sd"] ** 2 - between}
+
+
+def _corrected(hb: HBFit, name: str, correction: str, interval: xr.Dataset, c: Columns) -> Columns:
+    lower, upper = _ends(interval, name)
+    mass, error = hb.mass(hb.posterior.law(name), lower, upper)
+    ratio = _ratio(upper - lower, c["hb_upper"] - c["hb_lower"], 1.0)
+    columns = {"lower": lower, "upper": upper, "width_ratio": ratio}
+    columns |= {"mass": np.clip(mass, 0.0, 1.0), "mass_mcse": error}
+    return {f"{correction}_{title}": x for title, x in columns.items()}
+
+
+def _null_probabilities(eb: EBFit, hb: HBFit, name: str) -> Columns:
+    """Return the probabilities that an effect is switched off, for a variable that can be."""
+    law, structure = hb.posterior.law(name), hb.model("compare")
+    if not law.atoms or (off := groups.null_value(structure, name)) is None:
+        return {}
+    at = np.full(prod(hb.posterior.shapes[name]), off)
+    mass, error = hb.mass(law, at, at)
+    if not (mass > 0).any():
+        return {}
+    null = np.clip([eb.posterior.law(name).mass(at, at), mass], 0.0, 1.0)
+    return {"eb_null": null[0], "hb_null": null[1], "hb_null_mcse": error}
+
+
+def _own_data(eb: EBFit, hb: HBFit, name: str) -> tuple:
+    if eb.optimum is not None and eb.marginal is not None:
+        return groups.own_data(eb.marginal.structure, eb.marginal, eb.optimum.near, name)
+    structure = hb.model("compare")
+    typical = {x: np.median(draws, 0) for x, draws in pairing.hyper_values(hb).items()}
+    return groups.own_data(structure, hb.marginal, structure.hyper.point(typical), name)
+
+
+def hyper_rows(eb: EBFit, hb: HBFit, ci_prob: float) -> pd.DataFrame:
+    """Return each hyperparameter's estimate beside its posterior, Deterministics included."""
+    posterior, structure = hb.hyper_draws["posterior"], hb.model("compare")
+    shared = eb.optimum is not None
+    log_prior, judged = _log_hyperprior(hb), hb.diagnostics.table
+    parts = []
+    for name in map(str, posterior.data_vars):
+        labels = hb.layout.labels(name)
+        draws = posterior[name].to_numpy().reshape(len(log_prior), len(labels)).astype(float)
+        estimate = error = np.full(len(labels), np.nan)
+        if shared and name in eb.hyper and eb.hyper[name].size == len(labels):
+            estimate, error = _flat(eb.hyper, name), _flat(eb.hyper_se, name)
+        lower, median, upper = np.quantile(
+            draws, [(1 - ci_prob) / 2, 0.5, (1 + ci_prob) / 2], axis=0
+        )
+        columns = {"eb_estimate": estimate, "eb_se": error} if shared else {}
+        columns |= {"hb_mean": draws.mean(0), "hb_sd": draws.std(0, ddof=1), "hb_median": median}
+        columns |= {"hb_lower": lower, "hb_upper": upper}
+        part = pd.DataFrame(columns, labels)
+        if shared:
+            part["at_boundary"] = np.isnan(error) & (
+                name in eb.at_boundary or (estimate == 0) | np.isinf(estimate)
+            )
+        part["sd_reliable"] = ~part.index.isin(judged.index[~judged["sd_reliable"]])
+        part["variable"], part["free"] = name, name in structure.hyper.slices
+        part["offset"], part["pull"] = _offset_and_pull(draws, estimate, log_prior)
+        varies = np.ptp(draws, axis=0) > 1e-12 * np.abs(median)
+        parts.append(part[varies | (name in structure.fixed)])
+    return pd.concat(parts) if parts else pd.DataFrame(columns=["eb_estimate", "variable", "free"])
+
+
+def _log_hyperprior(hb: HBFit) -> Array:
+    """Return the log density of the hyperprior at each draw, on the scale that it is written on."""
+    structure = hb.model("compare")
+    hyper, graph = structure.hyper, structure.graph
+    terms = [log_density(graph, x.rv, x.symbol) for x in hyper.variables if not x.flat]
+    if not (terms := [*terms, *hyper.potentials]):
+        return np.zeros(prod(hb.posterior.size))
+    return hyper.function([constant(0.0), *terms])(hyper.points(pairing.hyper_values(hb))).sum(1)
+
+
+def _offset_and_pull(draws: Array, estimate: Array, log_prior: Array) -> tuple[Array, Array]:
+    """Return how far the posterior lies above the estimate, and how far the hyperprior moved it.
+
+    Both are in normal scores of the draws, so heavy tails and infinite estimates do no harm. To
+    first order, weighting a posterior by a prior moves a mean by its covariance with log prior.
+    """
+    scores = special.ndtri((stats.rankdata(draws, axis=0) - 0.5) / len(draws))
+    offset = np.clip(special.ndtri((draws > estimate).mean(0)), -3, 3)
+    pull = (log_prior - log_prior.mean()) @ scores / len(draws)
+    return np.where(np.isnan(estimate), np.nan, offset), pull
+
+
+def _flat(dataset: xr.Dataset, name: str) -> Array:
+    return dataset[name].to_numpy().ravel()
+
+
+def _ends(interval: xr.Dataset, name: str) -> Array:
+    return interval[name].transpose("ci_bound", ...).to_numpy().reshape(2, -1)
+
+
+def _ratio(numerator: Array, denominator: Array, if_both_zero: float) -> Array:
+    return np.where((numerator == 0) & (denominator == 0), if_both_zero, numerator / denominator)

@@ -1,0 +1,138 @@
+"""A comparison as text for a terminal of 80 columns."""
+
+import itertools
+import textwrap
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+from rich.cells import cell_len
+
+from . import selection, words
+from .evidence import Evidence
+
+_WIDTH = 80
+_ALL_ROWS, _WORST_ROWS, _HYPER_ROWS = 20, 8, 12
+
+
+def as_text(evidence: Evidence, findings: Sequence[str]) -> str:
+    """Return the headline, the tables and the findings."""
+    blocks = [_fill(findings[0])]
+    if len(evidence.rows):
+        blocks.append(_groups(evidence))
+    if len(evidence.hyper):
+        blocks.append(_hyperparameters(evidence))
+    blocks.append("\n".join(_fill(finding, "- ") for finding in findings[1:]))
+    blocks.append("\n".join(_fill(evidence.settings[side], f"{side}: ") for side in ("EB", "HB")))
+    return "\n\n".join(filter(None, blocks))
+
+
+def _groups(evidence: Evidence) -> str:
+    rows, interval = evidence.rows, words.level(evidence.ci_prob)
+    shown = rows if len(rows) <= _ALL_ROWS else rows.iloc[selection.worst(rows, _WORST_ROWS)]
+    unit, form = _common_format(shown)
+    columns = {}
+    for side in ("eb", "hb"):
+        columns[side.upper(), "mean"] = [form(x) for x in shown[f"{side}_mean"]]
+        if f"{side}_lower" in shown:
+            ends = [[form(x) for x in shown[f"{side}_{end}"]] for end in ("lower", "upper")]
+            columns[side.upper(), f"{interval} interval"] = _intervals(*ends)
+    formats: dict[str, tuple[tuple[str, str], Callable[[float], str]]] = {
+        "width_ratio": (("width", "ratio"), "{:.2f}".format),
+        "eb_mass": (("EB", "mass"), lambda x: words.percent(x, 1)),
+    }
+    if "hb_null" in shown:
+        formats = {
+            f"{x}_null": (("null", x.upper()), lambda p: words.percent(p)) for x in ("eb", "hb")
+        }
+    formats = {name: entry for name, entry in formats.items() if name in shown}
+    columns |= {title: [style(x) for x in shown[name]] for name, (title, style) in formats.items()}
+    notes = [f"Means and intervals are in units of {unit:g}."] * (unit != 1)
+    if "eb_mass" in formats:
+        notes.append("EB mass is the HB probability inside the EB interval.")
+    table = _aligned(shown.index, columns)
+    if len(shown) == len(rows):
+        return "\n".join([table, *map(_fill, notes)])
+    summarised = [x for x in ("shift", "width_ratio", "eb_mass") if x in rows]
+    quantiles = rows[summarised].quantile([0, 0.05, 0.5, 0.95, 1], interpolation="nearest")
+    titles = ("least", "5%", "median", "95%", "most")
+    summary = {
+        ("", t): [f"{x:z.3f}" for x in row] for t, row in zip(titles, quantiles.values, strict=True)
+    }
+    return "\n".join(
+        [
+            f"Over all {len(rows):,} groups:",
+            _aligned(summarised, summary),
+            f"\nThe {len(shown)} in which EB and HB differ most (.table has all):",
+            table,
+            *map(_fill, notes),
+        ]
+    )
+
+
+def _hyperparameters(evidence: Evidence) -> str:
+    shown = evidence.hyper.head(_HYPER_ROWS)
+    text = shown.select_dtypes(float).map(words.number)
+    text.loc[~shown["sd_reliable"], "hb_sd"] += "?"
+    columns = {
+        ("EB", title): text[f"eb_{title}"].tolist()
+        for title in ("estimate", "se")
+        if "eb_se" in text
+    }
+    columns |= {("HB", title): text[f"hb_{title}"].tolist() for title in ("median", "sd")}
+    interval = f"{words.level(evidence.ci_prob)} interval"
+    columns["HB", interval] = _intervals(text["hb_lower"].tolist(), text["hb_upper"].tolist())
+    more = len(evidence.hyper) - len(shown)
+    return _aligned(shown.index, columns) + f"\n(and {more:,} more in .hyper_table)" * (more > 0)
+
+
+def _common_format(rows: pd.DataFrame) -> tuple[float, Callable[[float], str]]:
+    """Return a unit, and a format in that unit that gives a typical sd two digits."""
+    ends = np.abs(rows[["hb_lower", "hb_upper"]].to_numpy())
+    largest, sds = ends[np.isfinite(ends)].max(initial=0.0), rows["hb_sd"]
+    sds = sds[(sds > 0) & np.isfinite(sds)]
+    typical = (sds.quantile(0.25) if len(sds) else largest) or 1.0
+    unit = 1.0 if largest == 0 or 0.01 < largest < 1e5 else 1e3 ** np.floor(np.log10(largest) / 3)
+    room = 6 - np.floor(np.log10(max(largest / unit, 1.0))) - 2
+    decimals = int(np.clip(1 - np.floor(np.log10(typical / unit)), 0, max(room, 0)))
+    return unit, lambda x: f"{x / unit:z.{decimals}f}" if abs(x) < 1e6 * unit else f"{x / unit:.0e}"
+
+
+def _intervals(lower: list[str], upper: list[str]) -> list[str]:
+    left, right = max(map(len, lower)), max(map(len, upper))
+    return [f"[{a:>{left}}, {b:>{right}}]" for a, b in zip(lower, upper, strict=True)]
+
+
+def _aligned(labels: Sequence[str] | pd.Index, columns: dict[tuple[str, str], list[str]]) -> str:
+    """Lay out columns under two-line titles. A label with no room gets a line of its own."""
+    lines = _columns(columns, "  ")
+    if len(lines[0]) > _WIDTH - 12:
+        lines = _columns(columns, " ")
+    names = ["", "", *(words.shorten(" ".join(x.split()), _WIDTH // 2) for x in labels)]
+    room = max(min(max(map(cell_len, names)) + 1, _WIDTH - len(lines[0]) - 1), 0)
+    out = []
+    for name, line in zip(names, lines, strict=True):
+        start = (
+            name + " " * (room - cell_len(name))
+            if cell_len(name) <= room
+            else f"{name}\n{'':{room}}"
+        )
+        out.append(f"{start} {line}".rstrip())
+    return "\n".join(filter(None, out))
+
+
+def _columns(columns: dict[tuple[str, str], list[str]], gap: str) -> list[str]:
+    """Return lines of right-aligned columns. Neighbours with one top title share it."""
+    blocks = []
+    for top, titles in itertools.groupby(columns, key=lambda title: title[0]):
+        cells = [[title[1], *columns[title]] for title in titles]
+        padded = [[x.rjust(max(len(top), *map(len, column))) for x in column] for column in cells]
+        lines = [gap.join(line) for line in zip(*padded, strict=True)]
+        spans = top and len(cells) > 1
+        heading = f" {top} ".center(len(lines[0]), "-") if spans else top.rjust(len(lines[0]))
+        blocks.append([heading, *lines])
+    return [gap.join(line) for line in zip(*blocks, strict=True)]
+
+
+def _fill(sentence: str, lead: str = "") -> str:
+    return textwrap.fill(sentence, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))
