@@ -1,5 +1,7 @@
 """Restricted maximum likelihood: the coefficients that enter linearly are integrated out."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..errors import Declined, ModelError
@@ -24,7 +26,14 @@ def restricted(marginal: Marginal, max_iterations: int) -> tuple[Marginal, Optim
             f"estimator='reml' is for Gaussian effects in a Gaussian likelihood, but {reason}. "
             "Use estimator='ml' or 'penalized'."
         ) from None
-    return objective, objective.maximum(objective.starts(), max_iterations)
+    optimum = objective.maximum(objective.starts(), max_iterations)
+    # By convention the coefficients' errors are those of GLS, which takes the scales as known.
+    joint, scales = optimum.covariance, np.ix_(objective.others, objective.others)
+    explained = np.linalg.lstsq(joint[scales], joint[objective.others])[0]
+    covariance = joint - joint[:, objective.others] @ explained
+    covariance[objective.others], covariance[:, objective.others] = 0.0, 0.0
+    covariance[scales] = joint[scales]
+    return objective, replace(optimum, covariance=covariance)
 
 
 class Restricted(Gaussian):
@@ -40,7 +49,7 @@ class Restricted(Gaussian):
         self._starts = super().starts()
         start = self._starts[0]
         linear, directions = self._linear(start)
-        self._others = np.setdiff1d(np.arange(len(start)), linear)
+        self.others = np.setdiff1d(np.arange(len(start)), linear)
         self._known: tuple[bytes, float, Array] = (b"?", 0.0, start)
         self._steps, self._constant = directions, 0.0
         if linear:
@@ -58,9 +67,9 @@ class Restricted(Gaussian):
         if not len(self._steps) or not np.isfinite(value):
             return value, gradient
         known = self._known
-        if known[0] != (key := point[self._others].tobytes()):
+        if known[0] != (key := point[self.others].tobytes()):
             self._known = known = (key, *self._penalty(point))
-        gradient[self._others] += known[2][self._others]
+        gradient[self.others] += known[2][self.others]
         return value + known[1], gradient
 
     def _slopes(self, c: Array, steps: Array) -> Array:

@@ -27,10 +27,7 @@ _ONE = np.ones(1)
 
 def sample_joint(structure: Structure, settings: Settings) -> Draws:
     """Return draws of the point followed by θ. Raises `Declined`."""
-    try:
-        target = _from_laplace(Laplace(structure), settings.attempt)
-    except (Declined, ConvergenceError):
-        target = _plain(structure)
+    target = choose_target(structure, settings.attempt)
     size = structure.hyper.size + target.integrand.size
     # Short steps cost little in few dimensions, where the posterior is furthest from normal.
     acceptance = 0.85 if size > 200 else 0.92
@@ -182,8 +179,15 @@ class Rescaled(Target):
         return self._coordinates.require(self.integrand.coefficients(point)).peak
 
 
-def _from_laplace(laplace: Laplace, attempt: int) -> Target:
+def choose_target(structure: Structure, attempt: int) -> Target:
     """Choose the coordinates that should give the most effective draws a second."""
+    try:
+        return _from_laplace(Laplace(structure), attempt)
+    except (Declined, ConvergenceError):
+        return _plain(structure)
+
+
+def _from_laplace(laplace: Laplace, attempt: int) -> Target:
     hyper = laplace.structure.hyper
     mode = posterior_mode(laplace) if hyper.size else Mode(np.zeros(0), np.zeros((0, 0)), True)
     warp = Warp(mode).fitted(Tilted.posterior(laplace), hyper.bounded)

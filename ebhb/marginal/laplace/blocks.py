@@ -11,13 +11,15 @@ import numpy as np
 from scipy import sparse
 
 from ...hierarchy.affine import NONE, Affine
-from ...hierarchy.operations import Array
+from ...hierarchy.operations import LOGICAL, Array
 from ...hierarchy.terms import Term
 from ..linalg import Pattern, Rows, operator
 from .information import Variates
 
-# Operations under which second derivatives can vanish although the kernel is no parabola.
-_NOT_SMOOTH = {"Abs", "Sign", "Maximum", "Minimum", "Clip", "LT", "GT", "LE", "GE", "EQ", "NEQ"}
+#: Operations that put corners or jumps into a density, which its derivatives do not show.
+CORNERS = {"Abs", "Sign", "Floor", "Ceil", "Trunc", "RoundHalfToEven", "IntDiv", "Mod"}
+# These may too, but they mostly guard a support or choose between equal formulas.
+_BRANCHES = LOGICAL | {"Maximum", "Minimum", "Clip"}
 
 
 class Local(Protocol):
@@ -80,7 +82,7 @@ class Offsets:
 def is_quadratic(term: Term) -> bool:
     """Tell whether a term is a parabola in its predictors."""
     predictors = range(len(term.predictors))
-    return not term.kernel.uses(predictors, _NOT_SMOOTH) and not any(
+    return not term.kernel.uses(predictors, CORNERS | _BRANCHES) and not any(
         term.kernel.depends_on(pair).intersection(predictors)
         for pair in combinations_with_replacement(predictors, 2)
     )

@@ -27,7 +27,7 @@ class Chain:
             # Away from equilibrium the energy drifts with the dimension, so that is allowed.
             drift = (5 + 0.01 * len(self.z)) * (2 * count < transitions)
             error = abs(self._transition(drift))
-            if not error < max(drift, 1.0):
+            if not error < max(drift, 0.6):
                 self.steps = min(_MOST_STEPS, self.steps + 1 + self.steps // 3)
             elif error < 0.05 and not drift:
                 self.steps = max(2, self.steps - 1)

@@ -223,7 +223,7 @@ def _constraint(block: Block) -> Array | None:
     (predictor,) = block.term.predictors
     random = predictor.effect != NONE
     constant = (predictor.coefficient[random] == ONE).all() and is_quadratic(block.term)
-    if not constant or predictor.counts.min(initial=0) < _LONG_ROW:
+    if not constant or predictor.counts.min() < _LONG_ROW:
         return None
     (second,) = block.kernel.derivatives((0, 0))(np.zeros(block.length))
     rows = np.zeros((block.length, block.size))

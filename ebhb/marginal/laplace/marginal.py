@@ -7,7 +7,7 @@ from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
 from ..contract import Marginal
 from ..newton import CHEAP
-from .blocks import TermBlock
+from .blocks import CORNERS, TermBlock
 from .integrand import Integrand, Mode
 from .normal import NormalMarginal
 from .refinement import TOLERANCE, Reweighted, log_error, shift
@@ -15,7 +15,6 @@ from .starts import pooled_starts
 
 _CONCAVE = {"Bernoulli", "Binomial", "Poisson"}
 _MOST_PREDICTORS = 16  # A row needs the cube of this many third derivatives.
-_CORNERS = {"Abs", "Sign"}
 
 
 def continuous_integrand(structure: Structure, fill: bool = False) -> Integrand:
@@ -47,7 +46,7 @@ class Laplace(NormalMarginal):
                     f"a row of {block.term.source!r} is a nonlinear function of {block.depth} sums "
                     f"of effects, and the limit is {_MOST_PREDICTORS}"
                 )
-            if block.kernel.uses(range(block.depth), _CORNERS):
+            if block.kernel.uses(range(block.depth), CORNERS):
                 raise Declined(
                     f"the density of {block.term.source!r} has a corner, where no Hessian exists"
                 )

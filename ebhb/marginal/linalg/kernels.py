@@ -14,7 +14,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray as Array
 
-kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+kernel: Any = numba.njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}
+)
 
 
 @kernel

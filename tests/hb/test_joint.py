@@ -1,0 +1,211 @@
+import multiprocessing
+import os
+import signal
+import threading
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+from ebhb import hb
+from ebhb.errors import ConvergenceError
+from ebhb.hb.joint import Refactored, Rescaled, choose_target
+from ebhb.hb.mode import posterior_mode
+from ebhb.hb.nuts import Settings, run_nuts
+from ebhb.hb.warp import Warp
+from ebhb.hb.workers import run_chains
+from ebhb.hierarchy.structure import Structure
+from ebhb.marginal.laplace import Laplace
+from ebhb.marginal.laplace.coordinates import Coordinates
+from ebhb.marginal.tilted import Tilted
+from tests import reference
+from tests.marginal.normal_models import differences
+from tests.marginal.test_laplace import combination
+
+QUIET = {"random_seed": 1, "progressbar": False}
+
+
+def draws_of(fit, name):
+    values = fit.idata["posterior"][name].values
+    return values.reshape(*values.shape[:2], -1)
+
+
+def assert_close(draws, expected, other_error=0.0):
+    """The mean of (chain, draw) values is within four Monte Carlo errors of `expected`."""
+    draws = draws.astype(float)
+    assert abs(draws.mean() - expected) < 4 * np.hypot(az.mcse(draws), other_error)
+
+
+def crossed_logistic(people=300, items=24):
+    rng = np.random.default_rng(0)
+    person, item = np.divmod(np.arange(people * items), items)
+    logit = 0.3 + 1.3 * rng.normal(size=people)[person] + rng.normal(size=items)[item]
+    with pm.Model() as model:
+        ability = pm.Normal("ability", 0, pm.HalfNormal("sd_person", 2), shape=people)
+        ease = pm.Normal("ease", pm.Normal("mean", 0, 5), pm.HalfNormal("sd_item", 2), shape=items)
+        y = logit > rng.logistic(size=len(logit))
+        pm.Bernoulli("y", logit_p=ability[person] + ease[item], observed=y)
+    return model
+
+
+@pytest.mark.parametrize("kind", [Refactored, Rescaled])
+@pytest.mark.parametrize(
+    "names", [("crossed", "logit"), ("car", "negative_binomial"), ("gamma", "location_scale")]
+)
+def test_density_is_the_models_own_with_its_jacobian(kind, names):
+    model = combination(*names)
+    structure = Structure.of(model)
+    laplace, hyper = Laplace(structure), structure.hyper
+    with np.errstate(all="ignore"):
+        mode = posterior_mode(laplace)
+        warp = Warp(mode).fitted(Tilted.posterior(laplace), hyper.bounded)
+        target = kind(Coordinates(laplace.require(mode.point)), warp)
+    remainders = []
+    for x in np.random.default_rng(0).normal(size=(3, hyper.size + laplace.space.size)):
+        value, gradient = target.density(x)
+        expected = differences(lambda y: target.density(y)[0], x)
+        np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=1e-6)
+        point, theta = np.split(target.expand(x), [hyper.size])
+        parts = laplace.integrand.at(laplace.coefficients(point))
+        log_joint = laplace.integrand.move(parts, theta)[0] + hyper.log_prior(point)[0]
+        remainders.append(value - log_joint - np.linalg.slogdet(differences(target.expand, x))[1])
+    assert np.ptp(remainders) < 1e-6
+
+
+def test_eight_schools_has_no_funnel():
+    fit = hb.fit(reference.model("eight_schools"), "joint", **QUIET)
+    answer = reference.expected("eight_schools")["hb"]
+    assert fit.diagnostics.ok
+    for name in ("mu", "tau"):
+        draws, expected = draws_of(fit, name)[..., 0], answer["hyper"][name]
+        assert_close(draws, expected["mean"])
+        assert_close(draws < expected["q2.5"], 0.025)
+        assert_close(draws > expected["q97.5"], 0.025)
+    for k, mean in enumerate(answer["groups"]["theta"]["mean"]):
+        assert_close(draws_of(fit, "theta")[..., k], mean)
+
+
+@pytest.mark.parametrize(("family", "law"), [(pm.Normal, stats.norm), (pm.Laplace, stats.laplace)])
+def test_binary_groups_agree_with_a_grid(family, law):
+    successes = np.array([0, 0, 1, 3, 4, 4, 2, 0, 4, 1])
+    with pm.Model() as model:
+        u = family("u", 0, pm.HalfNormal("tau", 2), shape=10)
+        pm.Binomial("y", 4, logit_p=u, observed=successes)
+    tau, z = np.linspace(0.005, 10, 1000), np.linspace(-15, 15, 1501)
+    effect = tau[:, None] * z
+    weights = [stats.binom.pmf(k, 4, special.expit(effect)) * law.pdf(z) for k in range(5)]
+    posterior = stats.halfnorm.pdf(tau, scale=2) * np.prod(
+        [weights[k].sum(1) for k in successes], 0
+    )
+    posterior /= posterior.sum()
+    fit = hb.fit(model, "joint", draws=500, **QUIET)
+    assert_close(draws_of(fit, "tau")[..., 0], posterior @ tau)
+    first = (weights[0] * effect).sum(1) / weights[0].sum(1)
+    assert_close(draws_of(fit, "u")[..., 0], posterior @ first)
+
+
+def test_fill_in_and_scales_near_zero_choose_the_coordinates():
+    with np.errstate(all="ignore"):
+        assert isinstance(choose_target(Structure.of(crossed_logistic()), 0), Rescaled)
+        assert isinstance(
+            choose_target(Structure.of(reference.model("grouseticks")), 0), Refactored
+        )
+
+
+def test_the_number_of_cores_does_not_matter():
+    options = {"draws": 20, "tune": 20, "chains": 3} | QUIET
+    one, two = (hb.fit(crossed_logistic(30, 5), "joint", cores=k, **options) for k in (1, 2))
+    np.testing.assert_array_equal(draws_of(one, "ability"), draws_of(two, "ability"))
+    assert len(np.unique(draws_of(one, "mean")[:, -1])) == 3
+
+
+def test_with_every_hyperparameter_fixed_the_effects_are_sampled():
+    fit = hb.fit(
+        reference.model("eight_schools"), "joint", fixed={"mu": 0, "tau": 15}, draws=300, **QUIET
+    )
+    assert_close(draws_of(fit, "theta")[..., 0], 28 / 2)
+
+
+def normal_chain(chain, tick):
+    def expand(x):
+        tick()
+        return x.copy()
+
+    return run_nuts(lambda: lambda x: (-x @ x / 2, -x), 2, chain, make_expand=lambda: expand)
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_an_interruption_keeps_the_draws_made(cores):
+    parent, count = os.getpid(), iter(range(10**9))
+    sent = multiprocessing.get_context().Lock()
+
+    def sample(chain, tick):
+        def interrupt():
+            tick()
+            if next(count) == 2000 and sent.acquire(block=False):
+                os.kill(parent, signal.SIGINT)
+
+        return normal_chain(chain, interrupt)
+
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("signals reach only the main thread")
+    draws = run_chains(sample, Settings(10**6, 100, 2, cores, 0), 10**6)
+    assert draws.interrupted
+    assert 500 < draws.positions.shape[1] < 10**6
+    assert np.isfinite(draws.positions).all()
+    assert not multiprocessing.active_children()
+
+
+def test_a_workers_error_reaches_the_caller():
+    def sample(chain, tick):
+        raise ConvergenceError("no start")
+
+    with pytest.raises(ConvergenceError, match="no start"):
+        run_chains(sample, Settings(10, 10, 2, 2, 0), 20)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model",
+    [
+        crossed_logistic,
+        lambda: reference.model("grouseticks"),
+        lambda: reference.model("grouseticks", centred=False),
+    ],
+)
+def test_large_models_converge_by_default(model):
+    fit = hb.fit(model(), hyperpriors="weak", **QUIET)
+    assert (fit.sampler, fit.divergences, fit.diagnostics.ok) == ("joint", 0, True)
+    assert min(x.min() for x in az.ess(fit.hyper_draws["posterior"].dataset).values()) > 1000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sleepstudy", "radon", "penicillin", "cbpp", "toenail"])
+def test_joint_agrees_with_collapsed(name):
+    joint, collapsed = (
+        hb.fit(reference.model(name), sampler, "weak", **QUIET)
+        for sampler in ("joint", "collapsed")
+    )
+    for variable in joint.hierarchy.hyperparameters + joint.hierarchy.effects:
+        ours, theirs = (draws_of(fit, variable)[..., 0] for fit in (joint, collapsed))
+        assert_close(ours, theirs.mean(), az.mcse(theirs))
+        for cut in np.quantile([ours, theirs], [0.05, 0.95]):
+            assert_close(ours < cut, (theirs < cut).mean(), az.mcse((theirs < cut) * 1.0))
+
+
+@pytest.mark.slow
+def test_crossed_counts_agree_with_pymc():
+    rng = np.random.default_rng(3)
+    row, column = np.divmod(np.arange(60), 6)
+    with pm.Model() as model:
+        log_mean = pm.Normal("a") + pm.HalfNormal("s") * pm.Normal("u", shape=10)[row]
+        log_mean += pm.HalfNormal("t") * pm.StudentT("v", 5, shape=6)[column]
+        pm.Poisson("y", pt.exp(log_mean), observed=rng.poisson(np.exp(np.sin(row) + column / 5)))
+        trace = pm.sample(4000, chains=2, cores=1, target_accept=0.95, random_seed=0, quiet=True)
+    fit = hb.fit(model, **QUIET)
+    for name in "astuv":
+        theirs = trace["posterior"][name].values.reshape(2, 4000, -1)[..., 0]
+        assert_close(draws_of(fit, name)[..., 0], theirs.mean(), az.mcse(theirs))

@@ -1,0 +1,192 @@
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import integrate, optimize, special, stats
+
+from ebhb import eb
+from ebhb.errors import Declined
+from ebhb.hierarchy.structure import Structure
+from ebhb.marginal.laplace import Laplace
+from ebhb.marginal.laplace.refinement import Reweighted
+from tests import reference
+from tests.marginal.normal_models import PRIORS, differences
+
+SIZE = 8
+INDEX = np.arange(40) % SIZE
+X = np.cos(np.arange(40.0))
+Y = X / 2 + np.sin(INDEX) + np.random.default_rng(0).normal(size=40) / 2
+COUNTS = np.round(np.exp(Y + 0.5)).astype(int)
+
+EFFECTS = {name: PRIORS[name][0] for name in ("crossed", "correlated", "autoregression", "car")} | {
+    "student": lambda n, t, r: pm.StudentT("u", 3 + 5 * r, mu=0, sigma=t, shape=n),
+    "gamma": lambda n, t, r: pt.log(pm.Gamma("u", 2 + t, 1 + r, shape=n)),
+    "product": lambda n, t, r: pm.LogNormal("v", 0, r, shape=n) * pm.Normal("u", 1, t, shape=n),
+}
+LIKELIHOODS = {
+    "logit": lambda mean, s: pm.Bernoulli("y", logit_p=s * mean, observed=Y > 0),
+    "probit": lambda mean, s: pm.Bernoulli("y", pm.math.invprobit(mean / s), observed=Y > 0),
+    "negative_binomial": lambda mean, s: pm.NegativeBinomial(
+        "y", mu=pt.exp(mean), alpha=5 * s, observed=COUNTS
+    ),
+    "zero_inflated": lambda mean, s: pm.ZeroInflatedPoisson(
+        "y", 1 / (1 + s), pt.exp(mean), observed=COUNTS
+    ),
+    "student": lambda mean, s: pm.StudentT("y", 5, mu=mean, sigma=s, observed=Y),
+    "location_scale": lambda mean, s: pm.Normal("y", mean, s * pt.exp(mean[::-1] / 4), observed=Y),
+    "ordinal": lambda mean, s: pm.OrderedLogistic(
+        "y", mean, pt.stack([-s, s]), observed=np.digitize(Y, [-0.5, 0.5]), compute_p=False
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    with np.errstate(all="ignore"):
+        yield
+
+
+def combination(effects, likelihood):
+    with pm.Model() as model:
+        u = EFFECTS[effects](SIZE, pm.HalfNormal("tau"), pm.Uniform("rho", 0, 1))
+        LIKELIHOODS[likelihood](pm.Normal("b") * X + u[INDEX], pm.HalfNormal("s"))
+    return model
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+@pytest.mark.parametrize("effects", EFFECTS)
+def test_gradient_agrees_with_finite_differences(effects, likelihood):
+    marginal = Laplace(Structure.of(combination(effects, likelihood)))
+    point = np.sin(np.arange(1.0, 1 + marginal.structure.hyper.size)) / 3
+    gradient = marginal.value_and_gradient(point)[1]
+    np.testing.assert_allclose(gradient, differences(marginal.value, point, 1e-4), 1e-5, 1e-5)
+
+
+def dense_laplace(log_joint, start):
+    mode = optimize.minimize(lambda x: -log_joint(x), start, method="Powell", tol=1e-14).x
+    for _ in range(3):
+        hessian = differences(lambda x: differences(log_joint, x, 1e-3), mode, 1e-3)
+        mode = mode - np.linalg.solve(hessian, differences(log_joint, mode))
+    return log_joint(mode) - np.linalg.slogdet(-hessian / (2 * np.pi))[1] / 2
+
+
+def test_value_agrees_with_dense_algebra_where_rows_are_not_concave():
+    def log_joint(u):
+        prior = stats.t.logpdf(u, 5.5, scale=0.7).sum()
+        return prior + stats.t.logpdf(Y, 5, 0.4 * X + u[INDEX], 0.2).sum()
+
+    fixed = {"tau": 0.7, "rho": 0.5, "b": 0.4, "s": 0.2}
+    fit = eb.fit(combination("student", "student"), integration="laplace", fixed=fixed)
+    expected = dense_laplace(log_joint, np.sin(np.arange(SIZE)))
+    assert fit.log_marginal == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_saddle_at_the_origin_is_left():
+    with pm.Model() as model:
+        tau = pm.HalfFlat("tau")
+        u, v = pm.Normal("u", 0, tau), pm.Normal("v", 0, tau)
+        pm.Normal("y", u * v, 1, observed=[4.0, 5.0])
+    fit = eb.fit(model, integration="laplace", fixed={"tau": 1.0})
+    expected = dense_laplace(
+        lambda x: stats.norm.logpdf([*x, 4 - x.prod(), 5 - x.prod()]).sum(), np.ones(2)
+    )
+    assert fit.log_marginal == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize("name", ["cbpp", "toenail", "grouseticks"])
+def test_reference_fits(name, centred):
+    fit = eb.fit(reference.model(name, centred=centred), integration="laplace")
+    reference.assert_matches(fit, reference.expected(name)["fits"]["ml_laplace"])
+
+
+def pairs(crossed=False, y=(0, 0) * 35 + (0, 1) * 30 + (1, 1) * 35, x=None):
+    """Binary pairs. A second factor, too faint to matter, keeps quadrature from applying."""
+    row = np.arange(len(y))
+    with pm.Model() as model:
+        sd = pm.HalfFlat("sd")
+        logit = pm.Normal("u", 0, sd, shape=len(y) // 2)[row // 2]
+        if crossed:
+            logit += pm.Normal("v", 0, 1e-4 * sd, shape=7)[row % 7]
+        pm.Bernoulli("y", logit_p=logit if x is None else logit + pm.Flat("b") * x, observed=y)
+    return model
+
+
+def test_plain_laplace_keeps_its_bias():
+    fit = eb.fit(pairs(), integration="laplace")
+    np.testing.assert_allclose([fit.hyper.sd, fit.log_marginal], [1.5644, -133.227], 1e-4)
+
+
+def test_auto_removes_an_error_that_matters():
+    fit = eb.fit(pairs(crossed=True), random_seed=0)
+    assert fit.integration == "monte_carlo"
+    notes = fit.notes
+    assert notes["laplace_shift_in_standard_errors"] > 0.5
+    assert notes["mcse_in_standard_errors"] < 0.05
+    assert abs(fit.hyper.sd - 2.03160) < 4 * notes["mcse_in_standard_errors"] * fit.hyper_se.sd
+    assert abs(fit.log_marginal + 130.40115) < 4 * notes["log_marginal_mcse"] < 0.4
+
+    def moment(k):
+        weight = stats.norm(0, float(fit.hyper.sd)).pdf
+        return integrate.quad(lambda u: u**k * special.expit(u) ** 2 * weight(u), -30, 30)[0]
+
+    both = fit.mean.u.values[-35:]
+    assert abs(both.mean() - moment(1) / moment(0)) < 4 * stats.sem(both) < 0.05
+    draws = fit.idata["posterior"]["u"].values[..., -35:].mean((0, 1))
+    assert abs(draws.mean() - moment(1) / moment(0)) < 4 * stats.sem(draws)
+
+
+def test_auto_checks_the_value_when_nothing_is_estimated():
+    fit = eb.fit(pairs(crossed=True), fixed={"sd": 2.0316}, random_seed=0)
+    assert abs(fit.log_marginal + 130.40115) < 4 * fit.notes["log_marginal_mcse"] < 0.4
+
+
+def test_auto_keeps_an_approximation_that_is_good():
+    fit = eb.fit(reference.model("grouseticks"))
+    assert fit.integration == "laplace"
+    assert 0 < fit.notes["laplace_shift_in_standard_errors"] < 0.25
+
+
+def test_reweighted_gradient_agrees_with_finite_differences():
+    laplace = Laplace(Structure.of(combination("autoregression", "negative_binomial")))
+    marginal, point = Reweighted(laplace, np.zeros(4)), np.full(4, 0.2)
+    gradient = marginal.value_and_gradient(point)[1]
+    np.testing.assert_allclose(gradient, differences(marginal.value, point), 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize("method", ["laplace", "auto"])
+def test_a_scale_of_zero_is_exact(method):
+    fit = eb.fit(pairs(crossed=True, y=(0, 1) * 20), integration=method)
+    assert fit.at_boundary == ("sd",)
+    assert fit.hyper.sd == 0
+    assert fit.log_marginal == pytest.approx(40 * np.log(0.5))
+
+
+@pytest.mark.parametrize("method", ["laplace", "auto"])
+def test_a_separating_covariate_is_at_the_boundary(method):
+    y = np.array((0, 0) * 7 + (0, 1) * 16 + (1, 1) * 7)
+    x = y * (np.arange(60) % 3 == 0)
+    assert "b" in eb.fit(pairs(True, y, x), integration=method, random_seed=0).at_boundary
+
+
+def test_huge_counts_converge():
+    counts = np.round(np.exp(14 + 2 * np.sin(np.arange(30.0))))
+    with pm.Model() as model:
+        u = pm.Normal("u", pm.Flat("a"), pm.HalfFlat("tau"), shape=30)
+        pm.Poisson("y", pt.exp(u), observed=counts)
+    fit = eb.fit(model, integration="laplace")
+    assert fit.hyper.tau == pytest.approx(np.log(counts).std(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("effect", "reason"),
+    [
+        (lambda: pm.Laplace("u", 0, pm.HalfFlat("tau"), shape=SIZE), "corner"),
+        (lambda: pm.Bernoulli("u", pm.Uniform("p", 0, 1), shape=SIZE), "discrete"),
+    ],
+)
+def test_effects_without_a_hessian_are_declined(effect, reason):
+    with pm.Model() as model:
+        pm.Normal("y", effect()[INDEX], 1, observed=Y)
+    with pytest.raises(Declined, match=reason):
+        Laplace(Structure.of(model))
