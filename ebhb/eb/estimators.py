@@ -35,7 +35,16 @@ _SEARCHES: dict[str, Search] = {
     "james_stein": partial(_closed, james_stein),
     "penalized": penalized,
 }
-ESTIMATORS = ("ml", "reml", "moments", "paule_mandel", "james_stein", "penalized")
+ESTIMATORS = (
+    "ml",
+    "reml",
+    "moments",
+    "paule_mandel",
+    "james_stein",
+    "penalized",
+    "npmle",
+    "robbins",
+)
 
 
 def estimate(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import ModelError
 from ..hierarchy.reported import reported_names
@@ -23,6 +24,7 @@ def fit(
     *,
     potentials: Mapping[str, str] | None = None,
     var_names: Sequence[str] | None = None,
+    grid: ArrayLike | None = None,
     max_iterations: int = 500,
     random_seed: int | np.random.Generator | None = None,
 ) -> EBFit:
@@ -48,6 +50,8 @@ def fit(
         The role of each Potential that is in doubt: "likelihood" or "hyperprior".
     var_names : list of str, optional
         The variables to summarise. By default all, but for Deterministics larger than the effects.
+    grid : array, optional
+        For "npmle", the values at which the prior may have mass. By default they follow the data.
     max_iterations : int
         The limit for each search.
     random_seed : int, optional
@@ -68,6 +72,15 @@ def fit(
         )
     seed = seed_from(random_seed)
     structure = Structure.of(model, effects, potentials, fixed)
+    if grid is not None and estimator != "npmle":
+        raise ModelError(f"grid= is for estimator='npmle', not {estimator!r}.")
+    if estimator in ("npmle", "robbins"):
+        # Imported here because it brings numba kernels with it.
+        from .nonparametric import npmle, robbins
+
+        if estimator == "robbins":
+            return robbins(structure, var_names, seed)
+        return npmle(structure, var_names, max_iterations, seed, grid)
     names = reported_names(structure, var_names)
     marginal, declined = choose(structure, integration)
     marginal.seed = seed

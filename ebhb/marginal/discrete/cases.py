@@ -19,8 +19,8 @@ from ..quadrature.conditionals import Conditionals
 from ..quadrature.integrals import Integrals
 from ..quadrature.layout import Groups, touched
 from ..quadrature.marginal import Grouped, check_groups, differences, plain
-from .expansion import all_terms, supports
 from .base import Summed, promising
+from .expansion import all_terms, supports
 from .specialise import law_of, specialised
 from .switched import Switched
 
@@ -47,8 +47,8 @@ class ByCases(Summed, Grouped):
         rows = sum(map(len, terms))
         if digits.max() > np.log2(min(_MOST_CASES, _MOST_ROWS / rows)):
             raise Declined(
-                f"the discrete effects of one group take 2^{digits.max():.1f} values together, over "
-                f"{rows:,} rows, and the limits are {_MOST_CASES} values and {_MOST_ROWS:,} in all"
+                f"the discrete effects of one group take 2^{digits.max():.1f} values together, and "
+                f"the limit for {rows:,} rows is {min(_MOST_CASES, _MOST_ROWS // rows)}"
             )
         # Rows without effects make one more group, which has one case.
         self._cases = np.append(np.rint(2**digits).astype(int), 1)
@@ -114,7 +114,7 @@ class ByCases(Summed, Grouped):
             if aligned:
                 table[case, :, : len(owner)] += log
             else:
-                np.add.at(table[case], (slice(None), owner), log)
+                np.add.at(table[case].T, owner, log.T)
         top = np.maximum(table.max(0), -1e300)
         table -= top
         total = np.exp(table, out=table).sum(0)
@@ -150,7 +150,7 @@ class ByCases(Summed, Grouped):
         if len(self._chosen) < 4 * _SAMPLE or self.cost < CHEAP:
             return None
         other = copy.copy(self)
-        for name in ("integrals", "_impossible", "_aligned"):
+        for name in ("integrals", "cost", "_impossible", "_aligned"):
             other.__dict__.pop(name, None)
         count = max(_SAMPLE, len(self._chosen) // 50)
         other._chosen = np.sort(
@@ -184,7 +184,8 @@ class ByCases(Summed, Grouped):
         return theta
 
     def laws(self, targets: Sequence[Term], points: Array) -> list[Law | None]:
-        shares, found = self._solved(points)[1], []
+        shares = self._solved(points)[1]
+        found: list[Law | None] = []
         pairs = list(zip(self.integrals, self._owners, strict=True))
         conditionals = [
             Conditionals(self.space, [x for x, (own, _) in pairs if own == case], points)

@@ -140,6 +140,13 @@ def _ends(graph: Graph, effect: Free, largest: float) -> tuple[Array | float, Ar
             return fixed[0], fixed[1]
         case "Binomial" | "BetaBinomial":
             return 0, largest if fixed[0] is None else fixed[0]
-        case "Poisson" | "NegBinomial" | "NegativeBinomial" | "Geometric":
+        case (
+            "Poisson"
+            | "NegBinomial"
+            | "NegativeBinomial"
+            | "Geometric"
+            | "HyperGeometric"
+            | "DiscreteWeibull"
+        ):
             return 0, largest
     raise Declined(f"the values that {effect.name!r} can take are not known")

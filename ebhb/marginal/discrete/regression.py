@@ -88,12 +88,17 @@ class _Probe:
         return found[..., 0], found[..., 1:]
 
 
-def recognise(structure: Structure, space: EffectSpace) -> Regression:
-    """Return the regression that a model is. Raises `Declined`."""
+def recognise(structure: Structure, space: EffectSpace, any_size: bool = False) -> Regression:
+    """Return a model as a regression, small enough to sum unless `any_size`. Raises `Declined`."""
     if [x.family for x in structure.observations] != ["Normal"] or structure.potentials:
         raise Declined("the data are not one normal variable")
     low, count = (x[space.discrete] for x in supports(structure, space))
-    if low.any() or (count != 2).any() or not (space.discrete | space.standard_normal).all():
+    if (
+        not len(low)
+        or low.any()
+        or (count != 2).any()
+        or not (space.discrete | space.standard_normal).all()
+    ):
         raise Declined("the effects are not all indicators or normal")
     if structure.rows * space.size > _MOST_ENTRIES:
         raise Declined(f"the design would have more than {_MOST_ENTRIES:,} entries")
@@ -124,7 +129,7 @@ def recognise(structure: Structure, space: EffectSpace) -> Regression:
     if form is None:
         raise Declined("each indicator does not just switch one predictor with a zero-mean slab")
     forced = np.count_nonzero(form["indicators"] == NONE)
-    if not form.get("orthogonal") and (p > MOST_PREDICTORS or forced > _MOST_FORCED):
+    if not (any_size or form.get("orthogonal")) and (p > MOST_PREDICTORS or forced > _MOST_FORCED):
         raise Declined(
             f"{p} predictors that are not orthogonal have 2^{p} subsets, and the limit is "
             f"2^{MOST_PREDICTORS}"

@@ -51,7 +51,7 @@ class Selection(Summed):
         self._log_prior = structure.hyper.function(form.log_prior)
         self._switched = form.indicators != NONE
         self._position = (np.cumsum(space.discrete) - 1)[form.indicators[self._switched]]
-        self._forced = 0 if form.orthogonal else np.count_nonzero(~self._switched)
+        self._forced = 0 if form.orthogonal else int((~self._switched).sum())
         (n, q), p = form.x.shape, len(self._position)
         self._count = 2 * q if form.orthogonal else 2**p
         self.cost = 150 + 15 * q * (not form.orthogonal) + 0.04 * self._count + 0.002 * n * q
@@ -77,13 +77,13 @@ class Selection(Summed):
         if flat:
             c = (scales[0] ** 2).sum(0) * weight[0]
             s[:q, q] = s[q, :q] = linear * np.sqrt(c / (1 + c))
-            variance = np.zeros_like(log_prior) + [[[0.0]], [[1.0]]]
+            variance = np.broadcast_to(np.arange(2.0)[:, None, None], log_prior.shape)
             log_prior[1] -= np.log1p(c) / 2
         else:
             variance = np.array(scales) ** 2
         if form.orthogonal:
-            parts = (s.reshape(2, 2, -1), *(a.reshape(2, 1, -1) for a in (variance, log_prior)))
-            subsets = Subsets(*parts, 0, False)
+            each, own = variance.reshape(2, 1, -1), log_prior.reshape(2, 1, -1)
+            subsets = Subsets(s.reshape(2, 2, -1), each, own, 0, False)
         else:
             subsets = Subsets(s, variance, log_prior, self._forced, flat)
         return _State(residual, weight, scales, variance, log_prior, products, subsets)

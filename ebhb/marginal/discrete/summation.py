@@ -18,15 +18,50 @@ from ..quadrature.layout import Groups, columns, touched
 from ..quadrature.marginal import Product, plain
 from ..quadrature.rules import Plan
 from ..quadrature.staged import Staged
-from .expansion import all_terms, supports
 from .base import Summed
+from .expansion import all_terms, supports
 from .switched import point_masses
 
 _MOST_VALUES = 1 << 16  # Of one group's effects together.
 _MOST_CELLS = 30_000_000  # Of a law that lists every value; beyond, draws are used.
 
 
-class Summation(Summed, Product):
+class Listed(Summed, Product):
+    """A marginal whose blocks list all the values that their effects can take."""
+
+    _groups: Groups
+
+    def laws(self, targets: Sequence[Term], points: Array) -> list[Law | None]:
+        blocks = [x for x in self.integrals if x.grid is not None]
+        width = max(x.grid.shape[1] for x in blocks if x.grid is not None)
+        weights: dict[Integrals, Array] = {}
+        found: list[Law | None] = []
+        for target in targets:
+            first, rows, others = touched(target.predictors, len(target))
+            label = self._groups.label
+            apart = (label[others] != label[first[rows]]).any()
+            if apart or width * len(points) * len(target) > _MOST_CELLS:
+                found.append(None)
+                continue
+            shares, values = np.zeros((2, width, len(points), len(target)))
+            shares[0] = 1.0
+            knowns = self.space.known(target.knowns)(points) if target.knowns else []
+            for integrals in blocks:
+                cell = np.full(self.space.size + 1, NONE)
+                cell[integrals.block.members] = integrals.block.cell[:, None]
+                own = np.flatnonzero((cell[first] != NONE) | (first == NONE))
+                if len(own):
+                    if integrals not in weights:
+                        weights[integrals] = _probabilities(integrals, points)
+                    share = weights[integrals][..., cell[first[own]]]
+                    shares[..., own] = 0.0
+                    shares[: len(share), :, own] = share
+                    values[: len(share), :, own] = _values(target, own, knowns, integrals, points)
+            found.append(point_masses(shares, values))
+        return found
+
+
+class Summation(Listed):
     """Sums each group over all the values of its effects.
 
     A count with no upper limit is cut off where the terms left out are negligible.
@@ -60,12 +95,14 @@ class Summation(Summed, Product):
         for size in np.unique(groups.sizes):
             chosen = np.flatnonzero(groups.sizes == size)
             ends = np.hstack([x[groups.members(chosen)] for x in (low, count)])
-            kinds, kind = ends[:1], np.zeros(len(ends))
-            if (ends != ends[0]).any():
-                kinds, kind = np.unique(ends, axis=0, return_inverse=True)
+            kinds, kind = np.unique(
+                ends if (ends != ends[0]).any() else ends[:1], axis=0, return_inverse=True
+            )
             for number, (least, counts) in enumerate(kinds.reshape(-1, 2, size)):
                 grid = np.indices(counts.astype(int)).reshape(size, -1) + least[:, None]
-                block = groups.block(space, terms, chosen[kind == number])
+                block = groups.block(
+                    space, terms, chosen[np.broadcast_to(kind == number, len(chosen))]
+                )
                 integrals.append(Integrals(block, Plan(), grid=grid))
         labels = [np.where(x == NONE, 0, NONE) for x in groups.of_rows]
         return integrals + plain(space, terms, labels, 1)
@@ -73,46 +110,16 @@ class Summation(Summed, Product):
     def refined(self, points: Array, covariance: Array | None = None) -> Self | None:
         wider = copy.copy(self)
         wider._largest = 2 * self._largest
-        if np.array_equal(
-            *(supports(self.structure, self.space, x._largest)[1] for x in (self, wider))
-        ):
+        counts = [supports(self.structure, self.space, x._largest)[1] for x in (self, wider)]
+        if (counts[0] == counts[1]).all():
             return None
-        wider.integrals = wider._lay_out()
+        wider = wider.using(wider._lay_out())
         points = np.atleast_2d(points)
         self._error = float(np.nanmax(np.abs(wider.values(points) - self.values(points))))
         if not self._error > 1e-8:
             return None
         wider._check()
         return wider
-
-    def laws(self, targets: Sequence[Term], points: Array) -> list[Law | None]:
-        blocks = [x for x in self.integrals if x.grid is not None]
-        width = max(x.grid.shape[1] for x in blocks if x.grid is not None)
-        weights: dict[Integrals, Array] = {}
-        found: list[Law | None] = []
-        for target in targets:
-            first, rows, others = touched(target.predictors, len(target))
-            label = self._groups.label
-            apart = (label[others] != label[first[rows]]).any()
-            if apart or width * len(points) * len(target) > _MOST_CELLS:
-                found.append(None)
-                continue
-            shares, values = np.zeros((2, width, len(points), len(target)))
-            shares[0] = 1.0
-            knowns = self.space.known(target.knowns)(points) if target.knowns else []
-            for integrals in blocks:
-                cell = np.full(self.space.size + 1, NONE)
-                cell[integrals.block.members] = integrals.block.cell[:, None]
-                own = np.flatnonzero((cell[first] != NONE) | (first == NONE))
-                if len(own):
-                    if integrals not in weights:
-                        weights[integrals] = _probabilities(integrals, points)
-                    share = weights[integrals][..., cell[first[own]]]
-                    shares[..., own] = 0.0
-                    shares[: len(share), :, own] = share
-                    values[: len(share), :, own] = _values(target, own, knowns, integrals, points)
-            found.append(point_masses(shares, values))
-        return found
 
 
 def _probabilities(integrals: Integrals, points: Array) -> Array:
@@ -126,6 +133,7 @@ def _values(
 ) -> Array:
     """Return the chosen rows of a target at each value in the grid."""
     block, predictors = integrals.block, []
+    assert integrals.grid is not None
     for affine in target.predictors:
         parts = columns(affine.take(rows), block.position, block.effects)
         offset, *slopes = block.space.known(parts)(points)

@@ -36,7 +36,8 @@ class Conditionals:
         block, group = self._block[first], self._group[first]
         if ((self._block[others] != block[rows]) | (self._group[others] != group[rows])).any():
             return None
-        parts, chosen = [], []
+        parts: list[Law] = []
+        chosen = []
         for number in np.flatnonzero(np.bincount(block + 1)) - 1:
             chosen.append(np.flatnonzero(block == number))
             own = target if len(chosen[-1]) == len(target) else target.take(chosen[-1])

@@ -42,12 +42,14 @@ class Integrals:
     Attributes
     ----------
     grid : for discrete effects, all the values that they take together, in columns.
+    log_weights : their log probabilities, if the block has no prior of its own.
     """
 
     block: Block
     plan: Plan
     anchor: Anchor | None = None
     grid: Array | None = None
+    log_weights: Array | float = 0.0
 
     @classmethod
     def of(cls, block: Block) -> "Integrals":
@@ -90,7 +92,7 @@ class Integrals:
                 yield solved
 
     def _solve(self, points: Array, f: Integrand, cells: Array | None = None) -> Iterator[Solved]:
-        frames = self.anchor and self.anchor.frames(points, f.effects)
+        frames = None if self.anchor is None else self.anchor.frames(points, f.effects)
         if cells is not None:
             f, frames = f.take(cells), frames and frames[cells]
         if self.grid is None:
@@ -98,7 +100,7 @@ class Integrals:
             return
         for at, chunk in f.chunks(self.grid.shape[1]):
             x = np.repeat(self.grid[..., None], chunk.size, axis=-1)
-            yield Summed(chunk, np.arange(at.start, at.stop), x)
+            yield Summed(chunk, np.arange(at.start, at.stop), x, self.log_weights)
 
     def logs(self, points: Array) -> Array:
         """Return the log integrals."""

@@ -71,7 +71,7 @@ class Part:
     def outer(self) -> tuple[Array, Array]:
         """The weight of each row's core, and each cell's total of the rest."""
         kernel, total = self.kernel, np.zeros((1, len(self.starts) - 1))
-        scale, constant = self.evaluate((kernel.scale, kernel.constant), [None] * len(self.lines))
+        scale, constant = self.evaluate((kernel.scale, kernel.constant), list(self.lines[:, 0]))
         add_rows(_full(constant, 1, len(self.cell)), self.repeats, self.starts, total)
         return self.repeats * scale, total[0]
 
@@ -187,7 +187,8 @@ class Integrand:
                 for _ in range(12):
                     predictors = list(part.lines[:, 0] + part.lines[:, 1] * x)
                     gap, *partials = part.evaluate(values, predictors)
-                    slope = sum(p * s for p, s in zip(partials, part.lines[:, 1:], strict=True))
+                    pairs = zip(partials, part.lines[:, 1:], strict=True)
+                    slope = np.sum([p * s for p, s in pairs], axis=0)
                     step = gap / slope[0]
                     x = x - step
                     if not (np.abs(step) > 1e-10 * width).any():

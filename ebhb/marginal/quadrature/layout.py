@@ -168,7 +168,7 @@ class Block:
         self._places = np.arange(max(len(part.rows) for part in self._parts))
 
     def _read(self, term: Term, rows: Array, number: int) -> tuple[Staged, list[Affine], Array]:
-        """Return a term's kernel, its inputs with one row for all where possible, and row hashes."""
+        """Return a term's kernel, its inputs, of one row if all agree, and each row's hash."""
         kernel = Staged(term, self.space)
         inputs = [
             x if len(x) in (1, len(rows)) else x.take(rows)
@@ -224,7 +224,8 @@ class Block:
                 by_row, shifts = [np.tile(x, count) for x in by_row], np.arange(count)[:, None]
                 starts = np.append(starts[:-1] + length * shifts, count * length)
                 cell = (cell + self.size * shifts).ravel()
-            parts.append(Part(kernel, lines, knowns, *by_row, starts, cell))
+            rows, place, repeats = by_row
+            parts.append(Part(kernel, lines, knowns, rows, place, repeats, starts, cell))
         return Integrand(parts, count * self.size, self.effects)
 
     def blank_scores(self) -> list[Array]:

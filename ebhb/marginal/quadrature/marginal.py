@@ -17,6 +17,7 @@ from ...hierarchy.structure import Structure
 from ...hierarchy.terms import Term
 from ..contract import Marginal
 from ..laws import Law
+from ..newton import information_at, whitening
 from .conditionals import Conditionals
 from .integrals import Integrals
 from .layout import Block, Groups
@@ -39,9 +40,15 @@ class Grouped(Marginal):
     def _lay_out(self) -> list[Integrals]:
         raise NotImplementedError
 
-    @property
+    @cached_property
     def cost(self) -> float:  # type: ignore[override]
         return sum(x.cost for x in self.integrals)
+
+    def using(self, integrals: list[Integrals]) -> Self:
+        """Return a copy with other integrals."""
+        other = copy.copy(self)
+        other.integrals, other.cost = integrals, sum(x.cost for x in integrals)
+        return other
 
     def value(self, point: Array) -> float:
         return float(self.values(point[None])[0])
@@ -49,13 +56,24 @@ class Grouped(Marginal):
     def refined(self, points: Array, covariance: Array | None = None) -> Self | None:
         points = np.atleast_2d(points)
         posterior = covariance is None and len(points) > 1
+        if posterior and not all(x.closed or x.anchor for x in self.integrals):
+            points = self._surrounded(points)
         results = [checked(x, points, posterior) for x in self.integrals]
         same = all(new is old for (new, _), old in zip(results, self.integrals, strict=True))
-        other = self if same else copy.copy(self)
-        other.integrals = [new for new, _ in results]
+        other = self if same else self.using([new for new, _ in results])
         other._error = sum(error for _, error in results)
         other.exact = other._error < 10 * POSTERIOR_ERROR
         return None if same else other
+
+    def _surrounded(self, points: Array) -> Array:
+        """Add points two standard deviations along each axis, if `points` leave directions out."""
+        centre, bounded = np.median(points, axis=0), self.structure.hyper.bounded
+        if len(points) > 2 * len(centre):
+            return points
+        gradient = self.value_and_gradient(centre)[1]
+        information = information_at(self, centre, gradient, bounded)
+        axes = 2 * whitening(information + np.diag(bounded), bounded).T
+        return np.vstack([points, centre + axes, centre - axes])
 
     def notes(self) -> dict[str, float]:
         return {} if self._error is None else {"integration_error": self._error}

@@ -296,8 +296,8 @@ def _afresh(
             solved.work += 12 * chunk.rows
             if not last or d == 1 or (d == 2 and plan.nested):
                 allowed = plan.tolerance * _LOOSER[d] * (100 if last and d > 1 else 1)
-                allowed = allowed + 1e-15 * np.abs(solved.log)
-                solved.settled = (solved.error <= allowed) | lost[own] | ~np.isfinite(solved.log)
+                solved.settled = solved.error <= allowed + 1e-15 * np.abs(solved.log)
+                solved.settled |= lost[own] | ~np.isfinite(solved.log)
             failed.append(own[~solved.settled])
             yield solved
         waiting, order = np.concatenate(failed), _higher(order, d)

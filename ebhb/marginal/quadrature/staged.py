@@ -150,7 +150,7 @@ class Staged(Kernel):
     def row_data(self) -> list[Array]:
         """Return the arrays in the kernel that have an element for each row."""
         data = self.program.data
-        return [data[x] for x in self._needed([self.output]) if np.ndim(data.get(x))]
+        return [data[x] for x in self._needed([self.output]) if np.ndim(data.get(x, 0))]
 
     def staged(self, values: tuple[int, ...], knowns: list[Array], rows: Array) -> Function:
         """Do the first stage, and return the function of the predictors that lists `values`."""

@@ -134,7 +134,7 @@ def _before(mass: Array, starts: Array) -> Array:
 
 @compiled
 def _cubic(knots: Array, a: int, b: int, x: float) -> tuple[float, float]:
-    """Return the score between knots a and b, and its slope. Slopes are capped to keep it rising."""
+    """Return the score between knots a and b, and its slope. Capped slopes keep it rising."""
     width, rise = knots[b, 0] - knots[a, 0], knots[b, 1] - knots[a, 1]
     left, right = min(knots[a, 2] * width, 3 * rise), min(knots[b, 2] * width, 3 * rise)
     t, square, cube = (

@@ -1,0 +1,45 @@
+"""The result of an estimator that assumes no form for the prior."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from ...errors import ModelError
+from ..profile import Profile
+from ..result import EBFit
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NonparametricFit(EBFit):
+    """An `EBFit` whose prior has no parameters.
+
+    Attributes
+    ----------
+    prior : for "npmle", the fitted prior: its atoms, under the effect's name, and their `weight`.
+        Robbins's formula estimates no prior, and has None.
+    """
+
+    prior: pd.DataFrame | None = None
+
+    @cached_property
+    def hyper_se(self) -> xr.Dataset:
+        """Standard errors of the likelihood's own parameters, with the prior profiled out."""
+        return self.hyper if self.optimum is None else super().hyper_se
+
+    def profile(self, name: str, ci_prob: float = 0.95) -> Profile:
+        """Refuse, as there is no prior with parameters to profile."""
+        raise ModelError(f"profile needs estimator='ml', not {self.estimator!r}. See hyper_se.")
+
+    def interval(
+        self, ci_prob: float = 0.95, correction: str | None = None, **options: Any
+    ) -> xr.Dataset:
+        """Return equal-tailed intervals under the fitted prior. For "robbins" they are NaN."""
+        if correction is not None:
+            raise ModelError(
+                f"correction={correction!r} allows for the error in a prior's parameters, and "
+                f"estimator={self.estimator!r} has none. Use estimator='ml'."
+            )
+        return super().interval(ci_prob)

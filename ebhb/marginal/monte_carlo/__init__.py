@@ -1,0 +1,28 @@
+"""The last resort: effects are integrated out by drawing them, given the hyperparameters."""
+
+from ...errors import Declined
+from ...hierarchy.operations import Array
+from ...hierarchy.structure import Structure
+from ..contract import Marginal
+from ..laplace import Laplace
+from ..laplace.refinement import Reweighted
+from .marginal import Simulated
+
+
+class _FromLaplace(Laplace):
+    """A Laplace fit that only serves to place the draws."""
+
+    name = "monte_carlo"
+
+    def refined(self, points: Array, covariance: Array | None = None) -> Marginal:
+        base = self.filled()
+        base.seed = self.seed
+        return Reweighted(base, points[0])
+
+
+def MonteCarlo(structure: Structure) -> Marginal:
+    """Return a Monte Carlo marginal, guided by a Laplace approximation if there is one."""
+    try:
+        return _FromLaplace(structure)
+    except Declined:
+        return Simulated(structure)

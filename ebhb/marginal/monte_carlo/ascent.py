@@ -1,0 +1,155 @@
+"""Finds the maximum from noisy gradients, by Newton steps on chains spread around the estimate.
+
+By Fisher's identity, the gradient of log m is the conditional mean of the joint density's
+gradient. Each chain is held at its own point, so regressing those means on the points gives the
+Hessian too, free of the cancellation in Louis's formula.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...errors import ConvergenceError
+from ...hierarchy.operations import Array
+from ..boundary import FAR
+from ..newton import whitening
+from .chains import Chains
+
+BUDGET = 1.5e7  #: Microseconds, judged from sizes, that any one stage may take to gain precision.
+_PRECISION = 0.03  # The Monte Carlo error that is aimed at, in standard errors.
+_WORST = 0.5
+_RADIUS = 0.6  # Of the design, in standard errors.
+_PLATEAU = 0.15  # The information in a log scale, below which its limit is within 0.15 in log m.
+_MOST_ROUNDS = 40
+
+
+@dataclass
+class Estimate:
+    """A maximum. `error` is the covariance of its Monte Carlo error; see `Optimum` for the rest."""
+
+    point: Array
+    gradient: Array
+    covariance: Array
+    error: Array
+    rays: Array
+    flat: Array
+    rounds: int
+
+
+def mean_scores(chains: Chains, rng: np.random.Generator, transitions: int) -> Array:
+    """Return each chain's mean gradient in the point.
+
+    Shifting or stretching a family of effects leaves the integral as it is, so the derivatives of
+    those moves have mean 0. As control variates they remove the noise that the spelling adds.
+    """
+    size, space, samples = chains.size, chains.joint.space, []
+    families = [at for at in space.slices.values() if not space.discrete[at].any()]
+    if len(families) > 20:
+        families = [np.flatnonzero(~space.discrete)]  # type: ignore[list-item]
+    for _ in range(transitions):
+        chains.advance(rng)
+        gradients = chains.joint.gradients(chains.states)[1]
+        theta, pull = chains.states[:, size:], gradients[:, size:]
+        controls = [x[:, at].sum(1) for x in (pull, theta * pull + 1) for at in families]
+        samples.append(np.column_stack([gradients[:, :size], *controls]))
+    found = np.nan_to_num(np.array(samples), posinf=0.0, neginf=0.0)
+    means = found.mean(0)
+    within = (found - means).reshape(-1, means.shape[1])
+    norms = np.maximum(within[:, size:].std(0), 1e-300)
+    slopes = np.linalg.lstsq(within[:, size:] / norms, within[:, :size], rcond=1e-8)[0]
+    return means[:, :size] - means[:, size:] / norms @ slopes
+
+
+def roam(chains: Chains, rng: np.random.Generator, axes: Array) -> tuple[Array, Array]:
+    """Let the points move too, loosely tied; return their mean and covariance."""
+    size, bounded, origin = chains.size, chains.joint.hyper.bounded, chains.states[0].copy()
+
+    def tied(states: Array, values: Array, gradients: Array | None) -> tuple[Array, Array | None]:
+        pull = bounded * (states - origin)[:, :size] / 3
+        if gradients is not None:
+            gradients[:, :size] -= pull / 3
+        return values - (pull**2).sum(1) / 2, gradients
+
+    untilted, chains.tilt, chains.axes = chains.tilt, tied, axes
+    for _ in range(3):
+        chains.warm_up(rng, 30)
+        # Chains that are stuck far below the others start again from those.
+        heights = chains.joint.values(chains.states)
+        top = heights >= np.median(heights)
+        stuck = ~(heights > np.median(heights) - 10 - 4 * np.sqrt(chains.states.shape[1]))
+        chains.states[stuck] = chains.states[rng.choice(np.flatnonzero(top), stuck.sum())]
+    chains.tilt, chains.axes = untilted, None
+    points = chains.states[:, :size]
+    return np.median(points, axis=0), np.atleast_2d(np.cov(points.T))
+
+
+def ascend(
+    chains: Chains, rng: np.random.Generator, point: Array, covariance: Array, most: int
+) -> Estimate:
+    """Climb from `point`, given a guess at the `covariance`. Raises `ConvergenceError`."""
+    size, count, bounded = chains.size, len(chains.states), chains.joint.hyper.bounded
+    free, rays, flat = np.ones(size, dtype=bool), [], []
+    axes, length, rounds = np.linalg.cholesky(covariance), 10, 0
+    information, gradient = np.eye(size), np.zeros(size)
+    while free.any():
+        if (rounds := rounds + 1) > min(most, _MOST_ROUNDS):
+            where = ", ".join(f"{k} = {x}" for k, x in chains.joint.hyper.natural(point).items())
+            raise ConvergenceError(
+                f"The Monte Carlo search stopped after {rounds - 1} rounds at {where}, where the "
+                f"gradient is {gradient}. Hold some of these with fixed=, or use ebhb.hb.fit."
+            )
+        axes = axes / np.maximum(np.abs(axes[bounded]).max(0, initial=0.0), 1.0)
+        design = np.linalg.qr(rng.standard_normal((count // 2, axes.shape[1])))[0]
+        design = np.vstack([design, -design]) * _RADIUS * np.sqrt(count // 2)
+        chains.states[:, :size] = point + design @ axes.T
+        chains.warm_up(rng, max(14, length // 4))
+        before, scores = chains.work, mean_scores(chains, rng, length)
+        dear = chains.work - before > BUDGET / 4
+        if (idle := free & (np.abs(scores).max(0) < 1e-30)).any():
+            flat += list(np.eye(size)[idle])
+            free, axes = free & ~idle, _without(axes, free & ~idle)
+            continue
+        gradient, scores = scores.mean(0), scores @ axes
+        slopes = np.linalg.lstsq(design, scores - scores.mean(0))[0]
+        noise = (scores - scores.mean(0) - design @ slopes).std(0).max() / np.sqrt(count)
+        values, vectors = np.linalg.eigh(-(slopes + slopes.T) / 2)
+        firm = np.maximum(np.abs(values), max(2 * noise / _RADIUS, 1e-3))
+        axes = axes @ vectors / np.sqrt(firm)
+        step, noise = gradient @ axes, noise / np.sqrt(firm.min())
+        distance, information = np.linalg.norm(step), np.linalg.pinv(axes[free] @ axes[free].T)
+        move = axes @ step / max(1.0, distance / (2 + rounds))
+        point = point + move / max(1.0, np.abs(move[bounded]).max(initial=0.0))
+        own = np.zeros(size)
+        own[free] = np.diag(information)
+        fading = free & bounded & (own < _PLATEAU) & (np.abs(gradient) < _PLATEAU)
+        outwards = gradient * (point - chains.joint.hyper.centre) > 0
+        if (fading := fading & outwards & (np.abs(gradient) > 0.3 * own)).any():
+            rays += list(np.diag(np.sign(gradient))[fading])
+            point = point + FAR * np.sign(gradient) * fading
+            free, axes = free & ~fading, _without(axes, free & ~fading)
+        elif distance < 0.3 + 2 * noise * np.sqrt(size):
+            if (dear or length > 1000 or noise < _PRECISION) and (values > 0).all():
+                break
+            length *= 1 if dear or length > 1000 else int(np.clip((noise / _PRECISION) ** 2, 2, 4))
+    # The mean over a design is biased where log m is skewed, so the last step is from the centre.
+    chains.states[:, :size] = point
+    chains.warm_up(rng, max(20, length // 4))
+    covariance, scores = axes @ axes.T, mean_scores(chains, rng, length)
+    steps = scores @ covariance
+    error = np.atleast_2d(np.cov(steps.T)) / count
+    if (np.diag(error) > _WORST**2 * np.diag(covariance)).any():
+        raise ConvergenceError(
+            "The effects mix too slowly for Monte Carlo to estimate the hyperparameters to within "
+            "half a standard error. Hold some with fixed=, or use ebhb.hb.fit."
+        )
+    ends, idles = np.reshape(rays, (-1, size)), np.reshape(flat, (-1, size))
+    return Estimate(point + steps.mean(0), scores.mean(0), covariance, error, ends, idles, rounds)
+
+
+def _without(axes: Array, free: Array) -> Array:
+    """Return axes for the `free` coordinates, given the others."""
+    moved = np.flatnonzero(np.abs(axes).any(1))
+    information = np.linalg.pinv(axes[moved] @ axes[moved].T)[np.ix_(free[moved], free[moved])]
+    found = np.zeros((len(free), free.sum()))
+    found[free] = whitening(information, np.zeros(free.sum(), dtype=bool))
+    return found

@@ -1,0 +1,97 @@
+"""The log density of the data and the effects, for many chains at once, straight from the graph."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors
+
+from ...hierarchy.effects import EffectSpace
+from ...hierarchy.graph import constant
+from ...hierarchy.hyper import batched, log_density
+from ...hierarchy.operations import Array
+from ...hierarchy.structure import Structure
+
+
+class Joint:
+    """log p(y, θ | point). States have a row for each chain: the point, and then θ.
+
+    Attributes
+    ----------
+    continuous : the columns of a state that are not discrete effects.
+    work : the number of array elements that one chain's value computes or reads.
+    """
+
+    def __init__(self, structure: Structure, space: EffectSpace):
+        self.space, self.hyper, graph = space, structure.hyper, structure.graph
+        terms = [space.log_prior(name) for name in space.slices]
+        terms += map(space.express, structure.potentials.values())
+        for x in structure.observations:
+            density = log_density(graph, space.express(x.rv), constant(x.value))
+            terms.append(density if x.kept is None else density.ravel()[np.flatnonzero(x.kept)])
+        total = pt.add(0.0, *(term.sum() for term in terms))
+        (self._total,) = self.hyper.function([total]).outputs
+        self._inputs = [*self.hyper.inputs, *space.symbols.values()]
+        self.continuous = np.append(np.ones(self.hyper.size, dtype=bool), ~space.discrete)
+        tensors = [x for x in ancestors([self._total]) if isinstance(x.type, pt.TensorType)]
+        self.work = sum(graph.size(x) / (1 if x.owner else 8) for x in tensors)
+
+    def values(self, states: Array) -> Array:
+        """Return the log densities. What is not a finite number is -inf."""
+        return self._finite(self._value(*self._split(states))[0], len(states))
+
+    def gradients(self, states: Array, hyper: bool = True) -> tuple[Array, Array]:
+        """Return the log densities and their gradients, which are 0 in the point unless `hyper`."""
+        value, *parts = (self._in_all if hyper else self._in_effects)(*self._split(states))
+        gradients, at = np.zeros(states.shape), self._moving(hyper)
+        for (symbol, columns), part in zip(at.items(), parts, strict=True):
+            shape = (len(states), *self.space.graph.shape(symbol))
+            gradients[:, columns] = np.broadcast_to(part, shape).reshape(len(states), -1)
+        return self._finite(value, len(states)), gradients
+
+    def _moving(self, hyper: bool) -> dict[Variable, slice]:
+        space, size = self.space, self.hyper.size
+        found = (
+            dict(zip(self.hyper.inputs, self.hyper.slices.values(), strict=True)) if hyper else {}
+        )
+        for name, at in space.slices.items():
+            if space.symbols[name].dtype.startswith("float"):
+                found[space.symbols[name]] = slice(size + at.start, size + at.stop)
+        return found
+
+    def _split(self, states: Array) -> list[Array]:
+        points, theta = states[:, : self.hyper.size], states[:, self.hyper.size :]
+        return [*self.hyper.split_batch(points), *self.space.split(theta).values()]
+
+    @staticmethod
+    def _finite(value: Array, chains: int) -> Array:
+        return np.where(np.isfinite(value), value, np.full(chains, -np.inf))
+
+    @cached_property
+    def _stable(self) -> Variable:
+        """A copy of the density in which log(sigmoid(x)) and its like are made stable."""
+        return rewrite_pregrad(clone_replace(self._total))
+
+    @cached_property
+    def _value(self) -> Callable[..., list[Array]]:
+        return self._compile([])
+
+    @cached_property
+    def _in_effects(self) -> Callable[..., list[Array]]:
+        return self._compile(list(self._moving(False)))
+
+    @cached_property
+    def _in_all(self) -> Callable[..., list[Array]]:
+        return self._compile(list(self._moving(True)))
+
+    def _compile(self, symbols: list[Variable]) -> Callable[..., list[Array]]:
+        outputs = [self._stable]
+        if symbols:
+            gradients = pt.grad(self._stable, symbols, disconnected_inputs="ignore")
+            outputs = rewrite_pregrad(clone_replace([*outputs, *gradients]))
+        memo: dict[Variable, Variable] = {}
+        return batched(self._inputs, [self.space.graph.rebuild(x, memo) for x in outputs])

@@ -1,0 +1,190 @@
+"""The marginal of any model that has a density, from draws of its effects."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ...errors import DataError, Declined
+from ...hierarchy.affine import Affine
+from ...hierarchy.operations import Array
+from ...hierarchy.structure import Structure
+from ..contract import Marginal
+from ..discrete.expansion import effect_space, supports
+from ..discrete.regression import recognise
+from ..laws import Law
+from ..newton import climb, whitening
+from ..optimise import Optimum
+from ..quadrature.marginal import has_point_mass
+from .ascent import BUDGET, ascend, roam
+from .chains import Chains, log_mean
+from .gibbs import GibbsChains
+from .joint import Joint
+
+_CHAINS = 48
+_UNBOUNDED = 2**30
+_LOG_PRECISION = 0.03
+
+
+class _Complete:
+    """The joint density at given effects, as a function of the unbounded hyperparameters."""
+
+    cost = np.inf
+
+    def __init__(self, joint: Joint, state: Array):
+        self.joint, self.state = joint, state
+        self.at = np.flatnonzero(~joint.hyper.bounded)
+
+    def embedded(self, point: Array) -> Array:
+        state = self.state.copy()
+        state[self.at] = point
+        return state
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        (value,), (gradient,) = self.joint.gradients(self.embedded(point)[None])
+        return value, gradient[self.at]
+
+    def value(self, point: Array) -> float:
+        return self.value_and_gradient(point)[0]
+
+    def values(self, points: Array) -> Array:
+        return np.array([self.value(point) for point in points])
+
+    def information(self, point: Array) -> None:
+        return None
+
+
+class Simulated(Marginal):
+    """Estimates by conditional draws, and finds log m by annealed importance sampling."""
+
+    name = "monte_carlo"
+    exact = False
+    cost = 1e7
+
+    def __init__(self, structure: Structure):
+        super().__init__(structure)
+        atoms = any(map(has_point_mass, structure.effects))
+        self.space = effect_space(structure) if atoms else structure.space()
+        self._support = supports(structure, self.space, _UNBOUNDED)
+        self._chains: Chains | None = None
+        self._notes: dict[str, float] = {}
+
+    @cached_property
+    def _joint(self) -> Joint:
+        return Joint(self.structure, self.space)
+
+    def maximum(self, starts: Sequence[Array], max_iterations: int) -> Optimum:
+        rng, size = np.random.default_rng(self.seed), self.structure.hyper.size
+        if not size:
+            self._chains = self._settled(starts[0], rng)
+            return Optimum.at(starts[0], self.value(starts[0]), np.zeros((0, 0)))
+        chains, axes = self._begin(starts, rng)
+        found = ascend(chains, rng, *roam(chains, rng, axes), max_iterations)
+        self._chains, point, errors = chains, found.point, np.sqrt(np.diag(found.covariance))
+        relative = np.sqrt(np.diag(found.error))[errors > 0] / errors[errors > 0]
+        self._notes["mcse_in_standard_errors"] = float(relative.max(initial=0.0))
+        chains.states[:, :size] = point
+        chains.warm_up(rng, 15)
+        value, self._notes["log_marginal_mcse"] = self._evidence(chains, rng)
+        parts = (found.gradient, found.covariance, point, point, found.rays, found.flat)
+        return Optimum(point, value, *parts, found.rounds, (value,))
+
+    def value(self, point: Array) -> float:
+        rng = np.random.default_rng(self.seed)
+        value, error = self._evidence(self._settled(point, rng), rng)
+        self._notes.setdefault("log_marginal_mcse", error)
+        return value
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        raise Declined(
+            "This needs a smooth marginal likelihood, and this model's is known only by Monte "
+            "Carlo. Use estimator='ml' with its standard errors, or ebhb.hb.fit."
+        )
+
+    def notes(self) -> dict[str, float]:
+        return dict(self._notes)
+
+    def draw(self, points: Array, rng: np.random.Generator) -> Array:
+        chains = self._settled(points[0], rng)
+        count, size, found = len(chains.states), chains.size, []
+        for start in range(0, len(points), count):
+            own = np.resize(points[start : start + count], (count, size))
+            moved = (own != chains.states[:, :size]).any()
+            chains.states[:, :size] = own
+            for _ in range(30 if moved else 4):
+                chains.advance(rng)
+            found.append(chains.states[:, size:].copy())
+        return np.concatenate(found)[: len(points)]
+
+    def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
+        return [None] * len(targets)
+
+    def _settled(self, point: Array, rng: np.random.Generator) -> Chains:
+        """Return chains of their own that have converged at `point`."""
+        chains = copy.copy(self._chains) or self._begin([point], rng, False)[0]
+        chains.states = chains.states.copy()
+        if chains.work and (chains.states[:, : chains.size] == point).all():
+            for _ in range(10):
+                chains.advance(rng)
+            return chains
+        chains.states[:, : chains.size] = point
+        for _ in range(3):
+            chains.warm_up(rng, 30)
+        return chains
+
+    def _evidence(self, chains: Chains, rng: np.random.Generator) -> tuple[float, float]:
+        steps, before = 30, chains.work
+        for _ in range(3):
+            value, error = log_mean(chains.evidence(rng, steps))
+            affordable = BUDGET / 3 / (chains.work - before)
+            if error < _LOG_PRECISION or affordable < 2:
+                break
+            steps, before = (
+                int(steps * min(affordable, 2 * (error / _LOG_PRECISION) ** 2, 8)),
+                chains.work,
+            )
+        return float(value), float(error)
+
+    def _begin(
+        self, starts: Sequence[Array], rng: np.random.Generator, search: bool = True
+    ) -> tuple[Chains, Array]:
+        """Return chains at the likeliest start, and axes along which their points can move."""
+        joint, (low, count), hyper = self._joint, self._support, self.structure.hyper
+        counts = [x.value.max() for x in self.structure.observations if x.discrete and x.size]
+        wide = np.where(count > _UNBOUNDED // 2, 1 + max(counts, default=0), count // 2)
+        effects = [
+            np.where(self.space.discrete, low + k, x)
+            for k in (wide, rng.integers(np.minimum(count, 100)), 0, np.minimum(count - 1, 100))
+            for x in (0.1 * rng.standard_normal(len(low)), 0.0, 1.0, 3.0)
+        ]
+        states = np.array([np.append(start, theta) for theta in effects for start in starts])
+        heights = joint.values(states).reshape(4, -1)
+        if not np.isfinite(heights).any():
+            raise DataError(
+                "The likelihood is zero or undefined wherever the search began. Check the data "
+                "against the support of their distribution, or give the hyperparameters an initval."
+            )
+        # Indicators that all start off would leave their slabs' scale nothing to go by.
+        kind = np.isfinite(heights).any(1).argmax()
+        state, axes = (
+            states.reshape(*heights.shape, -1)[kind, heights[kind].argmax()],
+            np.eye(hyper.size),
+        )
+        if search and not hyper.bounded.all():
+            complete = _Complete(joint, state)
+            free = np.zeros(len(complete.at), dtype=bool)
+            top = climb(complete, state[complete.at], free, 8, tolerance=0.1)
+            state = complete.embedded(top.point)
+            firm = np.abs(np.diag(top.information)) > 1e-12
+            axes[np.ix_(complete.at, complete.at)] = whitening(
+                top.information + np.diag(~firm), free
+            )
+        states = np.tile(state, (max(_CHAINS, 4 * hyper.size + 8), 1))
+        try:
+            form = recognise(self.structure, self.space, any_size=True)
+        except Declined:
+            form = None
+        if form is None or form.slabs is None:
+            return Chains(joint, states, low, count), axes
+        return GibbsChains(joint, states, low, count, form), axes
