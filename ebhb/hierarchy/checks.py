@@ -153,7 +153,7 @@ def check_prior(reading: Reading, effect: Free, potentials: list[Variable]) -> N
         )
 
 
-def check_fixed(reading: Reading, name: str, value: Array) -> None:
+def check_fixed(reading: Reading, name: str, value: Array, argument: str = "fixed") -> None:
     """Raise `ModelError` if a fixed value lies outside the closure of the variable's support."""
     variable, graph = reading.free[name], reading.graph
     if variable.transform is None or reading.parents(variable.rv):
@@ -165,5 +165,6 @@ def check_fixed(reading: Reading, name: str, value: Array) -> None:
         and not np.isfinite(log_density(graph, variable.rv, constant(value)).data).all()
     ):
         raise ModelError(
-            f"fixed[{name!r}] is {value}, which is outside the range of its {variable.family} prior."
+            f"{argument}[{name!r}] is {value}, which is outside the range of its "
+            f"{variable.family} prior."
         )

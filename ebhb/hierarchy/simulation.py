@@ -31,8 +31,9 @@ class Simulator:
 
     def __init__(self, structure: Structure, names: Sequence[str], held: Sequence[str] = ()):
         if structure.potentials:
+            name = next(iter(structure.potentials))
             raise Declined(
-                f"Data cannot be simulated from the Potential {next(iter(structure.potentials))!r}. "
+                f"Data cannot be simulated from the Potential {name!r}. "
                 "Write it as a distribution, such as pm.CustomDist with a random= function."
             )
         graph, reported = structure.graph, structure.reading.reported

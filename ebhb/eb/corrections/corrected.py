@@ -26,12 +26,16 @@ class Plug:
 
 @dataclass(frozen=True)
 class Corrected:
-    """Flattened estimates, and intervals with their two ends along the last axis."""
+    """Flattened estimates, and intervals with their two ends along the last axis.
+
+    A correction that makes its own estimate of the prior says whether that is on a `boundary`.
+    """
 
     estimates: Mapping[str, Array]
     bounds: Mapping[str, Array]
     ignores: tuple[str, ...] = ()
     note: str = ""
+    boundary: bool | None = None
 
 
 def score(ci_prob: float) -> float:

@@ -11,7 +11,7 @@ _GRID, _ZOOMS = np.linspace(0, 1, 41), 4
 
 
 def critical_value(m2: Array, kurtosis: float, alpha: float) -> Array:
-    """Return the least c with P(|Z + b| > c) <= alpha, whenever Eb² = m2 and Eb⁴ <= kurtosis m2²."""
+    """Return the least c with P(|Z + b| > c) <= alpha, if Eb² = m2 and Eb⁴ <= kurtosis m2²."""
     distinct, inverse = np.unique(m2, return_inverse=True)
     if len(distinct) <= _MOST_SOLVED:
         return _solve(distinct, kurtosis, alpha)[inverse]
@@ -34,7 +34,7 @@ def _solve(m2: Array, kurtosis: float, alpha: float) -> Array:
 def _worst_miss(c: Array, m2: Array, kurtosis: float) -> Array:
     """Return the highest non-coverage. A distribution of b² on two points attains it.
 
-    Given the upper point, the lower is as low as the kurtosis allows, and the mean sets the weights.
+    Given the upper point, the lower is as low as the kurtosis allows; the mean sets the weights.
     """
 
     def miss(b: Array) -> Array:

@@ -29,6 +29,7 @@ from .kass_steffey import kass_steffey
 class _Repair:
     """The estimate is `mean + (1 - shrinkage) * e`, and `variance` is its error with μ known."""
 
+    tau2: float
     mean: Array
     shrinkage: Array
     variance: Array
@@ -70,7 +71,9 @@ def _correction(formula: _Formula) -> Callable[[Plug, float], Corrected]:
             )
         ignores = _noise_names(marginal, points[0]) if model.noise_is_free else ()
         note = ignoring(ignores, "as the formula takes the sampling variances to be known")
-        return _completed(Corrected(estimates, bounds, ignores, note), plug, ci_prob)
+        if boundary := bool(model.tau_is_free and repair.tau2 < 1e-100):
+            note = f"Its estimate of τ is 0, where the expansion behind it is rough. {note}".strip()
+        return _completed(Corrected(estimates, bounds, ignores, note, boundary), plug, ci_prob)
 
     return correct
 
@@ -93,7 +96,7 @@ def morris(model: NormalMeans, v: Array, estimator: str, ci_prob: float) -> _Rep
         typical = np.average(v, weights=w * model.counts) + tau2
         added = 2 * (shrinkage * (model.y - mean)) ** 2 * w * typical / (freedom - 2)
     variance = v * (1 - shrinkage) + added
-    return _Repair(mean, shrinkage, variance, v * w * shrinkage * h, (1 - shrinkage) ** 2 * h)
+    return _Repair(tau2, mean, shrinkage, variance, v * w * shrinkage * h, (1 - shrinkage) ** 2 * h)
 
 
 @_correction
@@ -112,12 +115,12 @@ def prasad_rao(model: NormalMeans, v: Array, estimator: str, ci_prob: float) -> 
     spread = 2 / (counts @ w**2) if likelihood else 2 * (counts @ w**-2) / counts.sum() ** 2
     bias = -(counts @ (w**2 * h)) / (counts @ w**2) if estimator == "ml" else 0.0
     variance = tau2 * shrinkage + model.tau_is_free * shrinkage**2 * (2 * w * spread - bias)
-    return _Repair(mean, shrinkage, variance, shrinkage**2 * h, (1 - shrinkage) ** 2 * h)
+    return _Repair(tau2, mean, shrinkage, variance, shrinkage**2 * h, (1 - shrinkage) ** 2 * h)
 
 
 @_correction
 def robust(model: NormalMeans, v: Array, estimator: str, ci_prob: float) -> _Repair:
-    """Armstrong, Kolesár and Plagborg-Møller (2022): cover on average whatever the prior's shape."""
+    """Armstrong, Kolesár and Plagborg-Møller (2022): cover on average, for any prior."""
     counts, m = model.counts, model.counts.sum()
     mean = model.regression(np.ones(len(v)))[0]
     e2 = (model.y - mean) ** 2
@@ -126,7 +129,7 @@ def robust(model: NormalMeans, v: Array, estimator: str, ci_prob: float) -> _Rep
     kurtosis = max(fourth, second**2 + 32 * (counts @ v**4) / (m * (counts @ v**2))) / second**2
     kept = second / (second + v)
     half = critical_value(v / second, kurtosis, 1 - ci_prob) * kept * np.sqrt(v)
-    return _Repair(mean, 1 - kept, (half / score(ci_prob)) ** 2, 0 * v, 0 * v)
+    return _Repair(second, mean, 1 - kept, (half / score(ci_prob)) ** 2, 0 * v, 0 * v)
 
 
 def _completed(found: Corrected, plug: Plug, ci_prob: float) -> Corrected:

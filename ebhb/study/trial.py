@@ -1,0 +1,180 @@
+"""One replication of a coverage study: simulate, refit by each method, and score."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from ..checkpoint import Outcome
+from ..eb.corrections import BOOTSTRAPS, CORRECTIONS
+from ..eb.corrections.corrected import Corrected, Plug, between_scores, score
+from ..eb.estimators import ESTIMATORS, estimate
+from ..eb.result import PluggedIn
+from ..errors import ConvergenceError, Declined, Error, ModelError
+from ..hb.fitting import sample
+from ..hb.nuts import Settings
+from ..hierarchy.operations import Array
+from ..hierarchy.simulation import Simulator
+from ..hierarchy.structure import Structure
+from ..marginal.choose import choose
+from ..marginal.contract import Marginal
+from ..marginal.optimise import exact_covariance
+from ..marginal.posterior import Posterior
+from ..replication import generator
+from .lattice import MOST_DIMENSIONS, on_lattice
+from .truths import Truth
+
+_CHAINS, _DRAWS = 2, 500
+_WORST_R_HAT = 1.1  # One interval among many can be rougher than a fit that stands alone.
+
+
+@dataclass(frozen=True)
+class Method:
+    """An estimator with a correction or none; or, without an estimator, HB."""
+
+    estimator: str | None
+    correction: str | None = None
+
+    @classmethod
+    def named(cls, name: str, estimator: str) -> "Method":
+        """Read "hb", "eb", an estimator, a correction, or "estimator+correction"."""
+        if name == "hb":
+            return cls(None)
+        first, _, correction = str(name).partition("+")
+        if first in CORRECTIONS and not correction:
+            first, correction = "eb", first
+        first = estimator if first == "eb" else first
+        if first not in ESTIMATORS or correction not in ("", *CORRECTIONS):
+            raise ModelError(
+                f"The method {name!r}, with estimator={estimator!r}, is not known. Choose from: "
+                f"eb, hb; an estimator ({', '.join(ESTIMATORS)}); a correction "
+                f"({', '.join(CORRECTIONS)}); or one of each, as in 'reml+prasad_rao'."
+            )
+        return cls(first, correction or None)
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that decides a study's result. `for_hb` is `structure` under HB's hyperpriors."""
+
+    structure: Structure
+    for_hb: Structure
+    integration: str
+    names: tuple[str, ...]
+    truths: Sequence[Truth]
+    methods: Mapping[str, Method]
+    ci_prob: float
+    bootstrap: int
+    seed: int
+
+    @property
+    def elements(self) -> int:
+        """The number of values whose intervals are judged."""
+        reported = self.structure.reading.reported
+        return sum(prod(self.structure.graph.shape(reported[name])) for name in self.names)
+
+    def simulator(self) -> Simulator:
+        """Return the simulator that holds whichever effects the truths give."""
+        held = [name for name in self.truths[0] if name not in self.structure.hyper.slices]
+        return Simulator(self.structure, self.names, held)
+
+
+class Trial:
+    """Gives, for each method, whether its fit is on a boundary, then hits, widths and errors.
+
+    Replications cycle through the truths, which share random numbers so that curves are smooth.
+    """
+
+    def __init__(self, design: Design):
+        self.design, self.simulator = design, design.simulator()
+        estimators = {method.estimator for method in design.methods.values()}
+        self.for_eb = choose(design.structure, design.integration)[0] if any(estimators) else None
+        self.for_hb = exact_marginal(design.for_hb) if None in estimators else None
+
+    def __call__(self, number: int) -> Outcome:
+        design = self.design
+        replication, which = divmod(number, len(design.truths))
+        rng = generator(design.seed, replication)
+        seed = int(rng.integers(2**31))
+        effects, data = self.simulator(design.truths[which], rng)
+        truth = np.concatenate([x.ravel() for x in effects.values()])
+        rows = np.full((len(design.methods), 1 + 3 * len(truth)), np.nan)
+        plugs: dict[str, Plug] = {}
+        failures = {}
+        for row, (label, method) in zip(rows, design.methods.items(), strict=True):
+            try:
+                if method.estimator is None:
+                    found, boundary = self._summary(self._hb(data, seed)), False
+                else:
+                    if method.estimator not in plugs:
+                        plugs[method.estimator] = self._eb(method.estimator, data, seed)
+                    plug = plugs[method.estimator]
+                    found = self._corrected(plug, method.correction)
+                    on_edge = len(plug.posterior.optimum.rays) > 0
+                    boundary = on_edge if found.boundary is None else found.boundary
+                lower, upper = np.concatenate([found.bounds[x] for x in design.names]).T
+                means = np.concatenate([found.estimates[x] for x in design.names])
+                if np.isnan([lower, upper, means]).any():
+                    raise ConvergenceError("An interval is undefined.")
+            except (Error, np.linalg.LinAlgError) as error:
+                # A method that does not apply to the design is a mistake, and no finding.
+                if isinstance(error, Declined) and not number:
+                    raise
+                failures[label] = str(error)
+                continue
+            hits = (lower <= truth) & (truth <= upper)
+            row[:] = np.hstack([boundary, hits, upper - lower, means - truth])
+        return Outcome(rows.ravel(), failures)
+
+    def _eb(self, estimator: str, data: Mapping[str, Array], seed: int) -> Plug:
+        assert self.for_eb is not None
+        marginal, names = self.for_eb.with_data(data), self.design.names
+        marginal.seed = seed
+        approximate = self.design.integration == "laplace"
+        marginal, optimum = estimate(marginal, estimator, approximate=approximate)
+        covariance = partial(exact_covariance, optimum, marginal.structure.hyper.bounded)
+        return Plug(PluggedIn(marginal, names, optimum, seed), names, estimator, covariance)
+
+    def _corrected(self, plug: Plug, correction: str | None) -> Corrected:
+        if correction is None:
+            return self._summary(plug.posterior)
+        inner = {"replications": self.design.bootstrap, "cores": 1, "progressbar": False}
+        options = inner if correction in BOOTSTRAPS else {}
+        found = CORRECTIONS[correction](plug, self.design.ci_prob, **options)
+        if missing := [name for name in plug.names if name not in found.bounds]:
+            raise Declined(
+                f"{correction!r} gives no interval for {missing[0]!r}. "
+                f"Pass var_names={list(found.bounds)}."
+            )
+        return found
+
+    def _hb(self, data: Mapping[str, Array], seed: int) -> Posterior:
+        design, marginal = self.design, self.for_hb
+        if marginal is not None and design.for_hb.hyper.size <= MOST_DIMENSIONS:
+            if (posterior := on_lattice(marginal.with_data(data), design.names, seed)) is not None:
+                return posterior
+        settings = Settings(_DRAWS, None, _CHAINS, 1, seed, progressbar=False)
+        fit = sample(design.for_hb.with_data(data), settings, "auto", design.names, False)
+        if fit.interrupted:
+            raise KeyboardInterrupt
+        if fit.diagnostics.table["r_hat"].max() > _WORST_R_HAT:
+            raise ConvergenceError(f"The chains did not converge: R-hat is above {_WORST_R_HAT}.")
+        return fit.posterior
+
+    def _summary(self, posterior: Posterior) -> Corrected:
+        laws, z = {x: posterior.law(x) for x in self.design.names}, score(self.design.ci_prob)
+        return Corrected(
+            {name: law.mean for name, law in laws.items()},
+            {name: between_scores(law, z) for name, law in laws.items()},
+        )
+
+
+def exact_marginal(structure: Structure) -> Marginal | None:
+    """Return the marginal, if the model has one that HB may collapse."""
+    try:
+        marginal = choose(structure)[0]
+    except Declined:
+        return None
+    return marginal if marginal.exact else None
