@@ -192,17 +192,12 @@ def _from_laplace(laplace: Laplace, attempt: int) -> Target:
     mode = posterior_mode(laplace) if hyper.size else Mode(np.zeros(0), np.zeros((0, 0)), True)
     warp = Warp(mode).fitted(Tilted.posterior(laplace), hyper.bounded)
     centre = warp.point(np.zeros(hyper.size))
-    rescaled = Rescaled(Coordinates(laplace.require(centre)), warp)
+    coordinates = Coordinates(laplace.require(centre))
+    rescaled, refactored = Rescaled(coordinates, warp), Refactored(coordinates, warp)
     misfit = rescaled.misfit()
-    if not hyper.size or (not attempt and misfit < 1):
-        return rescaled
-    try:
-        refactored = Refactored(Coordinates(laplace.filled().require(centre)), warp)
-    except Declined:
-        return rescaled
     # Each failed attempt raises the price of coordinates that fit less well.
     slowdown = (1 + misfit) * 5**attempt
-    return rescaled if slowdown * rescaled.cost < refactored.cost else refactored
+    return rescaled if not hyper.size or slowdown * rescaled.cost < refactored.cost else refactored
 
 
 def _plain(structure: Structure) -> Target:

@@ -132,6 +132,13 @@ def test_auto_removes_an_error_that_matters():
 
     both = fit.mean.u.values[-35:]
     assert abs(both.mean() - moment(1) / moment(0)) < 4 * stats.sem(both) < 0.05
+    sds = fit.sd.u.values[-35:]
+    exact = np.sqrt(moment(2) / moment(0) - (moment(1) / moment(0)) ** 2)
+    assert abs(sds.mean() - exact) < 4 * stats.sem(sds) < 0.05
+    grid = np.linspace(-10, 15, 5001)
+    cdf = np.cumsum(special.expit(grid) ** 2 * stats.norm.pdf(grid, 0, float(fit.hyper.sd)))
+    bounds = fit.interval().u.transpose(..., "ci_bound").values[-35:].mean(0)
+    np.testing.assert_allclose(np.interp(bounds, grid, cdf / cdf[-1]), [0.025, 0.975], atol=0.003)
     draws = fit.idata["posterior"]["u"].values[..., -35:].mean((0, 1))
     assert abs(draws.mean() - moment(1) / moment(0)) < 4 * stats.sem(draws)
 

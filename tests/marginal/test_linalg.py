@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from ebhb.errors import Declined
-from ebhb.marginal.linalg import Pattern, Rows, factorise
+from ebhb.marginal.linalg import Pattern, Rows, factorise, factorise_updated
 from ebhb.marginal.linalg.rows import meeting_graph
 
 KINDS = ["blocks", "nested", "crossed", "band", "grid", "dense", "random"]
@@ -48,26 +48,29 @@ class Case:
         self.weighted = np.einsum("klr,lrp->krp", self.weights, self.layers)
         self.dense = np.eye(self.size) + np.vstack(self.layers).T @ np.vstack(self.weighted)
 
-    def factor(self, data):
+    def factor(self, data, vectors=None):
         values = np.zeros(self.pattern.entries)
         values[self.pattern.diagonal] = 1.0
         self.rows.add(values, data, self.weights)
+        if vectors is not None:
+            return factorise_updated(self.pattern, values, vectors)
         return factorise(self.pattern, values)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @settings(derandomize=True, max_examples=6, deadline=None)
-@given(n=st.integers(2, 16), seed=st.integers(0, 99))
-def test_factor_agrees_with_dense_algebra(kind, n, seed):
+@given(n=st.integers(2, 16), seed=st.integers(0, 99), rank=st.integers(0, 2))
+def test_factor_agrees_with_dense_algebra(kind, n, seed, rank):
     case = Case(kind, n, seed)
-    factor, inverse = case.factor(case.data), np.linalg.inv(case.dense)
+    vectors, (i, j) = case.rng.normal(size=(rank, case.size)), np.nonzero(case.dense)
+    case.dense += vectors.T @ vectors
+    factor, inverse = case.factor(case.data, vectors if rank else None), np.linalg.inv(case.dense)
     b = case.rng.normal(size=(3, case.size))
     assert factor.log_det == pytest.approx(np.linalg.slogdet(case.dense)[1])
     np.testing.assert_allclose(factor.solve(b), b @ inverse, atol=1e-10)
     np.testing.assert_allclose(factor.solve(b[0]), inverse @ b[0], atol=1e-10)
     root = factor.colour(np.eye(case.size))
     np.testing.assert_allclose(root.T @ root, inverse, atol=1e-10)
-    i, j = np.nonzero(case.dense)
     np.testing.assert_allclose(factor.inverse[case.pattern.locate(i, j)], inverse[i, j], atol=1e-10)
 
     in_data, covariances = case.rows.pullback(factor.inverse, case.data, case.weights)
@@ -81,16 +84,18 @@ def test_factor_agrees_with_dense_algebra(kind, n, seed):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_colour_pullback_agrees_with_finite_differences(kind):
+@pytest.mark.parametrize("rank", [0, 2])
+def test_colour_pullback_agrees_with_finite_differences(kind, rank):
     case = Case(kind, 14, 0)
+    vectors = case.rng.normal(size=(rank, case.size)) if rank else None
     z, g = case.rng.normal(size=(2, case.size))
     step = 1e-6 * case.rng.normal(size=len(case.data))
 
     def objective(data):
-        factor = case.factor(data)
+        factor = case.factor(data, vectors)
         return g @ factor.colour(z) - factor.log_det / 2
 
-    factor = case.factor(case.data)
+    factor = case.factor(case.data, vectors)
     slope = factor.colour_pullback(factor.colour(z[None]), factor.whiten(g[None]))
     change = case.rows.pullback(slope, case.data, case.weights)[0] @ step
     expected = (objective(case.data + step) - objective(case.data - step)) / 2

@@ -118,12 +118,11 @@ class Frame:
     def score(self, z: Array) -> Array:
         """Estimate the gradient of log m in c from conditional draws, by Fisher's identity.
 
-        Moving the draws along with c changes no expectation, and removes all the noise when the
-        conditional is normal. A symmetric root of H moves them here, which any factor allows.
+        Moving the draws with the map changes no expectation, and removes all the noise when the
+        conditional is normal.
         """
         _, away, in_z, in_c = self.densities(z)
-        outer = self.factor.pattern.symmetric_outer(away, self.factor.colour(in_z)) / len(z)
-        return in_c.mean(0) + self._through(-0.5 * (outer + self.factor.inverse), in_z.mean(0))
+        return in_c.mean(0) + self.through_map(away, in_z / len(z))
 
     def _through(self, slope: Array, in_z: Array) -> Array:
         peak, direction = self.peak, self.factor.colour(in_z)

@@ -37,10 +37,7 @@ def inputs(terms: Sequence[Term]) -> list[Affine]:
 
 
 class Integrand:
-    """The blocks of the likelihood, then those of the prior; standard normal priors are implied.
-
-    With `fill`, long constraints enter the pattern, so that factors can be differentiated.
-    """
+    """The blocks of the likelihood, then those of the prior. Standard normals are implied."""
 
     def __init__(
         self,
@@ -48,7 +45,6 @@ class Integrand:
         numbers: Array,
         likelihood: Sequence[Block],
         priors: Sequence[Block],
-        fill: bool = False,
     ):
         self.space, self.size, self.numbers = space, space.size, numbers
         self.coefficients = space.coefficients(numbers)
@@ -56,18 +52,18 @@ class Integrand:
         self.standard = space.standard_normal.astype(float)
         self._constant = -HALF_LOG_TAU * self.standard.sum()
         self.quadratic = all(block.quadratic for block in self.blocks)
-        rows = [None if fill else _constraint(block) for block in self.blocks]
+        rows = [_constraint(block) for block in self.blocks]
         self.constraints = [x for x in rows if x is not None]
         #: The blocks that have places in H.
         self.placed = [i for i, x in enumerate(rows) if x is None and len(self.blocks[i].curving)]
 
     @classmethod
-    def of_terms(cls, space: EffectSpace, terms: Sequence[Term], fill: bool = False) -> "Integrand":
+    def of_terms(cls, space: EffectSpace, terms: Sequence[Term]) -> "Integrand":
         """Return the integrand whose log likelihood is the sum of `terms`."""
         priors = structured_priors(space)
         numbers = coefficient_numbers(inputs([*terms, *priors]))
         blocks = [TermBlock(term, numbers, space.size) for term in (*terms, *priors)]
-        return cls(space, numbers, blocks[: len(terms)], blocks[len(terms) :], fill)
+        return cls(space, numbers, blocks[: len(terms)], blocks[len(terms) :])
 
     @cached_property
     def pattern(self) -> Pattern:
@@ -88,6 +84,7 @@ class Integrand:
     def cost(self) -> float:
         """About how many microseconds one pass over the blocks and one factorisation take."""
         work = sum(block.work for block in self.blocks) + self.pattern.work + 10 * self.size
+        work += 40 * len(self.numbers)  # Many coefficients are dear, as a GP's are.
         return 30 + 20 * len(self.blocks) + work / 1000
 
     def at(self, c: Array) -> list[Any]:

@@ -17,13 +17,13 @@ _CONCAVE = {"Bernoulli", "Binomial", "Poisson"}
 _MOST_PREDICTORS = 16  # A row needs the cube of this many third derivatives.
 
 
-def continuous_integrand(structure: Structure, fill: bool = False) -> Integrand:
+def continuous_integrand(structure: Structure) -> Integrand:
     """Return the integrand of a model whose effects are all continuous. Raises `Declined`."""
     space = structure.space()
     for name, at in space.slices.items():
         if space.discrete[at].any():
             raise Declined(f"{name!r} is discrete")
-    return Integrand.of_terms(space, structure.likelihood_terms, fill)
+    return Integrand.of_terms(space, structure.likelihood_terms)
 
 
 class Laplace(NormalMarginal):
@@ -36,9 +36,9 @@ class Laplace(NormalMarginal):
     name = "laplace"
     exact = False
 
-    def __init__(self, structure: Structure, fill: bool = False):
+    def __init__(self, structure: Structure):
         super().__init__(structure)
-        self.integrand = integrand = continuous_integrand(structure, fill)
+        self.integrand = integrand = continuous_integrand(structure)
         for block in integrand.blocks:
             assert isinstance(block, TermBlock)
             if block.depth > _MOST_PREDICTORS and not block.quadratic:
@@ -91,13 +91,7 @@ class Laplace(NormalMarginal):
             error = self._notes["laplace_log_marginal_error"] = log_error(self, points[0])
         if abs(error) < TOLERANCE:
             return None
-        base = self.filled()
-        base.seed, base._notes = self.seed, self._notes
-        return Reweighted(base, points[0])
-
-    def filled(self) -> "Laplace":
-        """Return the same marginal with a plain Cholesky factor, which can be differentiated."""
-        return Laplace(self.structure, fill=True) if self.integrand.constraints else self
+        return Reweighted(self, points[0], final=abs(error) < 1)
 
     def notes(self) -> dict[str, float]:
         return self._notes

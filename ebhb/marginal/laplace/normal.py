@@ -139,9 +139,9 @@ class Target:
             return mean, np.bincount(self._row, data * data * diagonal[self._effect], length)
         return mean, found.variances(self._matrix(data))
 
-    def values(self, c: Array, theta: Array) -> Array:
-        """Return the target at rows of θ."""
-        return self._offsets(c) + theta @ self._matrix(self._slopes(c)).T
+    def changes(self, c: Array, steps: Array) -> Array:
+        """Return how much each of `steps`, in rows, of θ moves the target."""
+        return (self._matrix(self._slopes(c)) @ steps.T).T
 
     def _matrix(self, data: Array) -> sparse.csr_array:
         return sparse.csr_array((data, self._effect, self._pointers), shape=self._shape)

@@ -9,7 +9,7 @@ from scipy.special import logsumexp, softmax
 from ...hierarchy.affine import Affine
 from ...hierarchy.operations import Array
 from ..contract import Marginal
-from ..laws import Law, Sampled
+from ..laws import Gamma, Law, Scaled
 from ..newton import information_at
 from .chain import Chain
 from .coordinates import Coordinates, Frame
@@ -132,15 +132,33 @@ class Reweighted(Marginal):
         return draws
 
     def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
-        if len(points) > 1 or not targets:
-            return [None] * len(targets)
-        frame, count = self._at(points[0]), len(self._z)
-        # Systematic resampling keeps each draw once while the weights are even.
-        chosen = np.searchsorted(np.cumsum(self._weights(frame)), (np.arange(count) + 0.5) / count)
-        theta, numbers = frame.effects(self._z[chosen]), coefficient_numbers(targets)
-        c = self.space.coefficients(numbers)(points[0])
-        readers = (Target(target, numbers, self.space.size) for target in targets)
-        return [Sampled(reader.values(c, theta)[:, None]) for reader in readers]
+        if not targets:
+            return []
+        numbers = coefficient_numbers(targets)
+        coefficients = self.space.coefficients(numbers)
+        readers = [Target(target, numbers, self.space.size) for target in targets]
+        found = [self._moments(readers, point, coefficients(point)) for point in points]
+        return [_skewed(*np.stack(moments, axis=1)) for moments in zip(*found, strict=True)]
+
+    def _moments(self, readers: Sequence[Target], point: Array, c: Array) -> list[Array]:
+        """Return each target's mean, variance and third central moment.
+
+        Integration by parts leaves only their excess over the normal's to be found from draws.
+        """
+        frame = self._at(point)
+        heights, away, in_z, _ = frame.densities(self._z)
+        weights = softmax(np.nan_to_num(heights - self._heights, nan=-np.inf))
+        pushes, moments = frame.factor.colour(np.nan_to_num(in_z)) + away, []
+        for reader in readers:
+            centre, variance = reader.moments(c, frame.peak, frame.peak.diagonal())
+            sums = np.zeros((3, len(centre)))
+            for k in np.array_split(np.arange(len(away)), len(away) // 25):
+                x, push = reader.changes(c, away[k]), reader.changes(c, pushes[k])
+                sums += [weights[k] @ y for y in (push, x * push, x * x * push)]
+            mean, square, cube = sums[0], variance + sums[1], 2 * variance * sums[0] + sums[2]
+            third = cube - 3 * mean * square + 2 * mean**3
+            moments.append(np.array([centre + mean, square - mean**2, third]))
+        return moments
 
     def with_data(
         self, values: Mapping[str, Array] | None = None, kept: Mapping[str, Array] | None = None
@@ -152,6 +170,15 @@ class Reweighted(Marginal):
 
     def _weights(self, frame: Frame) -> Array:
         return softmax(np.nan_to_num(frame.densities(self._z)[0] - self._heights, nan=-np.inf))
+
+
+def _skewed(mean: Array, variance: Array, third: Array) -> Law:
+    """Return the shifted gamma law with these moments."""
+    sd = np.sqrt(np.maximum(variance, 0.0))
+    skewness = np.nan_to_num(third / sd**3)
+    shape = 4 / np.clip(np.abs(skewness), 1e-2, 2.0) ** 2
+    slope = np.copysign(sd / np.sqrt(shape), skewness)
+    return Scaled(Gamma(shape, np.ones(1)), mean - slope * shape, slope)
 
 
 def _integrate(chain: Chain, count: int) -> tuple[float, float]:

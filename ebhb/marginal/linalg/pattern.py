@@ -83,11 +83,6 @@ class Pattern:
             self.square(out)[:] = left[:, self.head :].T @ right[:, self.head :]
         return out
 
-    def symmetric_outer(self, left: Array, right: Array) -> Array:
-        """Return the symmetric part of ``left' right`` on the pattern."""
-        left, right = left.take(self.order, axis=1), right.take(self.order, axis=1)
-        return 0.5 * (self.outer(left, right) + self.outer(right, left))
-
 
 def _choose_order(graph: sparse.csr_array) -> tuple[Array, Array]:
     """Return an order that keeps the factor sparse, with the factor's column counts."""

@@ -1,4 +1,4 @@
-"""A sparse factor with a low-rank update, so that a constraint on a sum fills nothing in."""
+"""A sparse factor with updates of rank one, so that a constraint on a sum fills nothing in."""
 
 from functools import cached_property
 
@@ -11,52 +11,59 @@ from .pattern import Pattern
 
 
 def factorise_updated(pattern: Pattern, values: Array, vectors: Array) -> "Cholesky | None":
-    """Factorise ``H + V'V`` for a few dense rows V. H alone may be singular, as an ICAR's is."""
-    # Doubling one diagonal entry for each row holds H's null direction; the update undoes that.
+    """Factorise ``H + V'V`` for a few constant rows V. H alone may be singular, as an ICAR's is."""
+    # One more unit on the diagonal for each row holds H's null direction, and is then taken back.
     pins = np.unique(np.abs(vectors).argmax(axis=1))
-    undo = np.zeros((len(pins), pattern.size))
-    undo[np.arange(len(pins)), pins] = np.sqrt(np.abs(values[pattern.diagonal[pins]]))
-    values[pattern.diagonal[pins]] *= 2.0
-    base = factorise(pattern, values)
-    if base is None:
+    values[pattern.diagonal[pins]] += 1.0
+    factor = factorise(pattern, values)
+    if factor is None:
         return None
-    basis, triangle = np.linalg.qr(base.whiten(np.vstack([vectors, undo])).T)
-    signs = np.repeat([1.0, -1.0], [len(vectors), len(pins)])
-    small = np.eye(len(triangle)) + (triangle * signs) @ triangle.T
-    try:
-        # A Cholesky factor, unlike eigenvalues, stays accurate however tight the constraint.
-        root = np.linalg.cholesky(small)
-    except np.linalg.LinAlgError:
-        return None
-    return Updated(base, basis, root)
+    for vector in vectors:
+        factor = Updated(factor, vector, 1.0)
+    for pin in pins:
+        factor = Updated(factor, np.eye(1, pattern.size, pin)[0], -1.0)
+    return factor if np.isfinite(factor.log_det) else None
 
 
 class Updated(Cholesky):
-    """The factor ``R (I + Q (T - I) Q')``, for a sparse factor R and orthonormal columns Q."""
+    """The factor of ``R R' + sign v v'``: R, then a stretch along ``b = R⁻¹ v``."""
 
-    def __init__(self, base: Cholesky, basis: Array, root: Array) -> None:
-        self.pattern, self._base, self._basis = base.pattern, base, basis
-        self.log_det = base.log_det + 2.0 * float(np.log(np.diag(root)).sum())
-        inverse, identity = np.linalg.inv(root), np.eye(len(root))
-        self._change = inverse - identity
-        self._directions = base.colour(np.ascontiguousarray(basis.T)).T
-        self._weighted = self._directions @ (inverse.T @ inverse - identity)
+    def __init__(self, base: Cholesky, vector: Array, sign: float) -> None:
+        self.pattern, self._base, self._vector, self._sign = base.pattern, base, vector, sign
+        self._b = base.whiten(vector)
+        self._stretch = np.sqrt(1.0 + sign * (self._b @ self._b))
+        self.log_det = base.log_det + 2.0 * float(np.log(self._stretch))
+        # The inverse of the stretch is I + m b b'.
+        self._m = -sign / (self._stretch * (1.0 + self._stretch))
 
     def whiten(self, b: Array) -> Array:
-        x = self._base.whiten(b)
-        return x + x @ self._basis @ self._change.T @ self._basis.T
+        return self._along(self._base.whiten(b), self._m)
 
     def colour(self, z: Array) -> Array:
-        return self._base.colour(z + z @ self._basis @ self._change @ self._basis.T)
+        return self._base.colour(self._along(z, self._m))
+
+    def _along(self, x: Array, amount: float) -> Array:
+        return x + np.multiply.outer(amount * (x @ self._b), self._b)
+
+    @cached_property
+    def _solved(self) -> Array:
+        return self._base.colour(self._b)
 
     @cached_property
     def inverse(self) -> Array:
-        change = self.pattern.symmetric_outer(self._weighted.T, self._directions.T)
-        return self._base.inverse + change
+        y = self._solved[None, self.pattern.order] / self._stretch
+        return self._base.inverse - self._sign * self.pattern.outer(y, y)
 
     def variances(self, combinations: sparse.csr_array) -> Array:
-        change = (combinations @ self._weighted) * (combinations @ self._directions)
-        return self._base.variances(combinations) + change.sum(axis=1)
+        change = np.square(combinations @ self._solved / self._stretch)
+        return self._base.variances(combinations) - self._sign * change
 
     def colour_pullback(self, coloured: Array, whitened: Array) -> Array:
-        raise TypeError("an updated factor is not differentiated; analyse the full pattern")
+        b, m, sign, stretch = self._b, self._m, self._sign, self._stretch
+        w = self._along(whitened, sign / (1.0 + stretch))  # As the base would whiten it.
+        b_z, b_w = stretch * (coloured @ self._vector), w @ b
+        m_slope = (1.0 + 2.0 * stretch) * m * m / (2.0 * stretch)  # In b'b.
+        along_b = (2.0 * m_slope - m * m) * (b_z @ b_w) - sign / stretch**2
+        # The gradient in b, coloured by the base. As b is R⁻¹ v, it makes one more pair.
+        in_b = m * (self._base.colour(b_z @ w) + b_w @ coloured) + along_b * self._solved
+        return self._base.colour_pullback(np.vstack([coloured, in_b]), np.vstack([w, b]))
