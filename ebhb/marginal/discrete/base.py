@@ -2,10 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ...hierarchy.affine import Affine
+from ...hierarchy.hyper import HyperSpace
 from ...hierarchy.kernel import Kernel, Program
 from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
@@ -13,7 +15,7 @@ from ...hierarchy.terms import Term
 from ..contract import Marginal
 from ..laws import Law
 from ..newton import Objective, climb
-from ..optimise import Optimum
+from ..optimise import Optimum, maximise
 from ..starts import generic_starts
 
 _STARTS = 12
@@ -37,8 +39,24 @@ class Summed(Marginal):
         return spread_starts(self.structure)
 
     def maximum(self, starts: Sequence[Array], max_iterations: int) -> Optimum:
-        best = promising(self, starts, self.structure.hyper.bounded, max_iterations)
-        return super().maximum(best, max_iterations)
+        hyper = self.structure.hyper
+        start, top = promising(self, starts, hyper.bounded, max_iterations)
+        # A boundary is told from how a climb drifts, so the last one starts from the beginning.
+        basis = _relative_weights(hyper, top)
+        if basis is None:
+            return super().maximum([start], max_iterations)
+        found = maximise(
+            _Rebased(self, basis), hyper, [np.linalg.solve(basis, start)], max_iterations
+        )
+        moved = {
+            name: getattr(found, name) @ basis.T
+            for name in ("point", "limit", "near", "rays", "flat")
+        }
+        gradient, covariance = (
+            np.linalg.solve(basis.T, found.gradient),
+            basis @ found.covariance @ basis.T,
+        )
+        return replace(found, **moved, gradient=gradient, covariance=covariance, objective=self)
 
     def with_data(
         self, values: Mapping[str, Array] | None = None, kept: Mapping[str, Array] | None = None
@@ -71,14 +89,48 @@ def spread_starts(structure: Structure) -> list[Array]:
 
 def promising(
     objective: Objective, starts: Sequence[Array], bounded: Array, max_iterations: int
-) -> list[Array]:
-    """Climb roughly from as many starts as is affordable, and list the highest point reached."""
+) -> tuple[Array, Array]:
+    """Climb roughly from as many starts as is affordable; return the best start, and its top."""
     if len(starts) == 1:
-        return list(starts)
+        return starts[0], starts[0]
     heights = np.nan_to_num(objective.values(np.array(starts)), nan=-np.inf, neginf=-np.inf)
-    count = int(np.clip(_BUDGET / (120 * objective.cost), 2, 10))
-    order = [i for i in np.argsort(-heights)[:count] if np.isfinite(heights[i])]
+    order = np.argsort(-heights)[: int(np.clip(_BUDGET / (120 * objective.cost), 2, 10))]
     tops = [
         climb(objective, starts[i], bounded, min(60, max_iterations), tolerance=1e-4) for i in order
     ]
-    return [x.point for x in sorted(tops, key=lambda x: -x.value)[:1]] or list(starts)
+    best = int(np.argmax([x.value for x in tops]))
+    return starts[order[best]], tops[best].point
+
+
+def _relative_weights(hyper: HyperSpace, point: Array) -> Array | None:
+    """Return a basis in which mixing weights are logs of their ratios to the largest one.
+
+    A weight then vanishes along an axis of its own, which in PyMC's coordinates it does not.
+    """
+    basis, natural = np.eye(hyper.size), hyper.natural(point)
+    for variable in hyper.variables:
+        simplex = getattr(variable.transform, "name", None) == "simplex"
+        if simplex and len(variable.shape) == 1 and (count := variable.size) > 2:
+            centred, at = (np.eye(count) - 1 / count)[:-1], hyper.slices[variable.name]
+            basis[at, at] = np.delete(centred, natural[variable.name].argmax(), axis=1)
+    return None if (basis == np.eye(hyper.size)).all() else basis
+
+
+class _Rebased:
+    """An objective as a function of u, where the point is `basis @ u`."""
+
+    def __init__(self, objective: Objective, basis: Array):
+        self.objective, self.basis, self.cost = objective, basis, objective.cost
+
+    def value(self, point: Array) -> float:
+        return self.objective.value(self.basis @ point)
+
+    def values(self, points: Array) -> Array:
+        return self.objective.values(points @ self.basis.T)
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        value, gradient = self.objective.value_and_gradient(self.basis @ point)
+        return value, gradient @ self.basis
+
+    def information(self, point: Array) -> None:
+        return None

@@ -161,17 +161,14 @@ class ByCases(Summed, Grouped):
 
     def maximum(self, starts: Sequence[Array], max_iterations: int) -> Optimum:
         bounded, sample = self.structure.hyper.bounded, self._sample
-        best = promising(sample or self, starts, bounded, max_iterations)
         if sample is not None and len(starts) > 1:
+            top = promising(sample, starts, bounded, max_iterations)[1]
+            information = information_at(sample, top, sample.value_and_gradient(top)[1], bounded)
             # A sample can miss rare signals, and so end on a plateau that the whole does not have.
-            gradient = sample.value_and_gradient(best[0])[1]
-            information = information_at(sample, best[0], gradient, bounded)
-            if np.linalg.eigvalsh(information)[0] < 0.5:
-                best = promising(self, starts, bounded, max_iterations)
-            else:
+            if np.linalg.eigvalsh(information)[0] > 0.5:
                 information *= len(self._chosen) / len(sample._chosen)
-                best = [climb(self, best[0], bounded, min(4, max_iterations), information).point]
-        return super().maximum(best, max_iterations)
+                starts = [climb(self, top, bounded, min(4, max_iterations), information).point]
+        return super().maximum(starts, max_iterations)
 
     def draw(self, points: Array, rng: np.random.Generator) -> Array:
         repeated = bool((points == points[0]).all())
@@ -198,7 +195,7 @@ class ByCases(Summed, Grouped):
             if (label[others] == label[first[rows]]).all():
                 for case, own in enumerate(conditionals):
                     term = specialised(target, self._held(case))
-                    laws.append(law_of(term, self.space, points, own.law))
+                    laws.append(law_of(term, self.space, points, own.law, own.curved))
             complete = [law for law in laws if law is not None]
             found.append(
                 Switched(list(weights), complete) if len(complete) == len(shares) else None

@@ -204,7 +204,7 @@ class Selection(Summed):
                     return Normal(offset + slope * centre, slope**2 * spread)
 
                 held = np.where(space.discrete, state if form.on else 1 - state, np.nan)
-                laws.append(law_of(specialised(target, held), space, points, linear, curved=False))
+                laws.append(law_of(specialised(target, held), space, points, linear))
             complete = [law for law in laws if law is not None]
             found.append(
                 Switched(list(weights[..., own]), complete) if len(complete) == 2 else None

@@ -12,7 +12,6 @@ from ...hierarchy.operations import Array
 from ...hierarchy.terms import Term
 from ..laws import Law, Normal, Scaled
 from ..quadrature.staged import Staged
-from ..transformed import transformed
 
 
 def specialised(term: Term, values: Array) -> Term:
@@ -66,16 +65,15 @@ def law_of(
     space: EffectSpace,
     points: Array,
     affine_law: Callable[[Affine], Law | None],
-    curved: bool = True,
+    curved_law: Callable[[Term], Law | None] = lambda term: None,
 ) -> Law | None:
-    """Return the law of a term of continuous effects, given how to find those of affine ones."""
+    """Return the law of a term of continuous effects, given how to find those of simpler ones."""
     count, kernel = len(term.predictors), term.kernel
     orders = [(i,) for i in range(count)]
     if count and not (
         Staged(term, space).quadratic and all(_free(kernel, x, count) for x in orders)
     ):
-        base = affine_law(term.predictors[0]) if count == 1 and curved else None
-        return None if base is None else transformed(base, term, space, points)
+        return curved_law(term)
     knowns = space.known(term.knowns)(points) if term.knowns else []
     offset, *slopes = kernel.derivatives((), *orders)(*np.zeros(count), *knowns)
     offset = np.broadcast_to(np.asarray(offset, float), (len(points), len(term)))

@@ -6,6 +6,7 @@ from ...hierarchy.structure import Structure
 from ..contract import Marginal
 from ..laplace import Laplace
 from ..laplace.refinement import Reweighted
+from ..quadrature.marginal import has_point_mass
 from .marginal import Simulated
 
 
@@ -15,13 +16,13 @@ class _FromLaplace(Laplace):
     name = "monte_carlo"
 
     def refined(self, points: Array, covariance: Array | None = None) -> Marginal:
-        base = self.filled()
-        base.seed = self.seed
-        return Reweighted(base, points[0])
+        return Reweighted(self, points[0])
 
 
 def MonteCarlo(structure: Structure) -> Marginal:
     """Return a Monte Carlo marginal, guided by a Laplace approximation if there is one."""
+    if any(map(has_point_mass, structure.effects)):
+        return Simulated(structure)
     try:
         return _FromLaplace(structure)
     except Declined:

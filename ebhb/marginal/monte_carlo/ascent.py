@@ -90,7 +90,7 @@ def ascend(
     size, count, bounded = chains.size, len(chains.states), chains.joint.hyper.bounded
     free, rays, flat = np.ones(size, dtype=bool), [], []
     axes, length, rounds = np.linalg.cholesky(covariance), 10, 0
-    information, gradient = np.eye(size), np.zeros(size)
+    gradient = np.zeros(size)
     while free.any():
         if (rounds := rounds + 1) > min(most, _MOST_ROUNDS):
             where = ", ".join(f"{k} = {x}" for k, x in chains.joint.hyper.natural(point).items())
@@ -113,17 +113,18 @@ def ascend(
         slopes = np.linalg.lstsq(design, scores - scores.mean(0))[0]
         noise = (scores - scores.mean(0) - design @ slopes).std(0).max() / np.sqrt(count)
         values, vectors = np.linalg.eigh(-(slopes + slopes.T) / 2)
+        back = vectors.T @ np.linalg.pinv(axes)
+        bend = values @ back**2  # The information in each coordinate, with its sign.
         firm = np.maximum(np.abs(values), max(2 * noise / _RADIUS, 1e-3))
         axes = axes @ vectors / np.sqrt(firm)
         step, noise = gradient @ axes, noise / np.sqrt(firm.min())
-        distance, information = np.linalg.norm(step), np.linalg.pinv(axes[free] @ axes[free].T)
+        distance = np.linalg.norm(step)
         move = axes @ step / max(1.0, distance / (2 + rounds))
         point = point + move / max(1.0, np.abs(move[bounded]).max(initial=0.0))
-        own = np.zeros(size)
-        own[free] = np.diag(information)
-        fading = free & bounded & (own < _PLATEAU) & (np.abs(gradient) < _PLATEAU)
-        outwards = gradient * (point - chains.joint.hyper.centre) > 0
-        if (fading := fading & outwards & (np.abs(gradient) > 0.3 * own)).any():
+        # Towards a limit, the slope and the curvature die away together.
+        slope = np.abs(gradient)
+        fading = free & bounded & (bend > 0) & (np.maximum(bend, slope) < _PLATEAU)
+        if (fading := fading & (slope > 0.3 * bend)).any():
             rays += list(np.diag(np.sign(gradient))[fading])
             point = point + FAR * np.sign(gradient) * fading
             free, axes = free & ~fading, _without(axes, free & ~fading)

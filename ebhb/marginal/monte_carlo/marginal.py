@@ -167,10 +167,15 @@ class Simulated(Marginal):
             )
         # Indicators that all start off would leave their slabs' scale nothing to go by.
         kind = np.isfinite(heights).any(1).argmax()
-        state, axes = (
-            states.reshape(*heights.shape, -1)[kind, heights[kind].argmax()],
-            np.eye(hyper.size),
-        )
+        # Effects near 0 cannot tell their scales apart, and the start made from the data is safest.
+        states, heights = states.reshape(*heights.shape, -1)[kind], heights[kind]
+        unusual = np.abs(states[:, : hyper.size][:, hyper.bounded]).sum(1)
+        state = states[
+            np.where(
+                heights > heights.max() - 1, unusual + 1e-3 * (heights - heights.max()), -np.inf
+            ).argmax()
+        ]
+        axes = np.eye(hyper.size)
         if search and not hyper.bounded.all():
             complete = _Complete(joint, state)
             free = np.zeros(len(complete.at), dtype=bool)

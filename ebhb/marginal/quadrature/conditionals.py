@@ -1,6 +1,6 @@
 """The exact conditional laws of linear functions of one group's effects."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -9,7 +9,9 @@ import numpy as np
 from ...hierarchy.affine import NONE, Affine
 from ...hierarchy.effects import EffectSpace
 from ...hierarchy.operations import Array
+from ...hierarchy.terms import Term
 from ..laws import Law, Merged, Normal, Scaled
+from ..transformed import transformed
 from .integrals import Integrals
 from .integrand import Integrand
 from .layout import columns, digest, distinct, mixed, touched
@@ -30,23 +32,72 @@ class Conditionals:
             members = own.integrals.block.members
             self._block[members], self._group[members] = number, np.arange(len(members))[:, None]
 
-    def law(self, target: Affine, merge: bool = True) -> Law | None:
+    def law(self, target: Affine) -> Law | None:
         """Return the law of `target`, unless one of its rows has the effects of several groups."""
+        pieces = list(self._pieces(target, True))
+        return Gathered.of([x for _, x in pieces], [x for x, _ in pieces]) if pieces else None
+
+    def curved(self, term: Term) -> Law | None:
+        """Return the law of a monotone function of one predictor."""
+        base = self.law(term.predictors[0]) if len(term.predictors) == 1 else None
+        law = None if base is None else transformed(base, term, self.space, self.points)
+        plans = [x.integrals.plan for x in self.blocks]
+        if law is None or not any(plan.search or plan.kinked for plan in plans):
+            return law
+        # The usual rule for the moments assumes quantiles that are smooth in the normal score.
+        mean, var, function = law.mean.copy(), law.var.copy(), term.kernel.derivatives(())
+        knowns = self.space.known(term.knowns)(self.points) if term.knowns else []
+        for rows, piece in self._pieces(term.predictors[0], False):
+            if isinstance(piece, Scaled) and isinstance(piece.base, Tabled):
+                own = [x if x.shape[-1] == 1 else x[:, rows] for x in knowns]
+                first, second = np.zeros((2, *piece.mean.shape))
+                for x, weight in piece.base.nodes():
+                    gap = (
+                        function(piece.offset + piece.slope * x, *own, rows=rows)[0] - mean[:, rows]
+                    )
+                    first += weight * gap
+                    second += weight * gap**2
+                mean[:, rows] += first
+                var[:, rows] = np.maximum(second - first**2, 0.0)
+        return _Measured(law, mean, var)
+
+    def _pieces(self, target: Affine, merge: bool) -> Iterator[tuple[Array, Law]]:
+        """Yield the rows of `target` that lie in each block, and their law."""
         first, rows, others = touched([target], len(target))
         block, group = self._block[first], self._group[first]
         if ((self._block[others] != block[rows]) | (self._group[others] != group[rows])).any():
-            return None
-        parts: list[Law] = []
-        chosen = []
+            return
         for number in np.flatnonzero(np.bincount(block + 1)) - 1:
-            chosen.append(np.flatnonzero(block == number))
-            own = target if len(chosen[-1]) == len(target) else target.take(chosen[-1])
+            chosen = np.flatnonzero(block == number)
+            own = target if len(chosen) == len(target) else target.take(chosen)
             if number == NONE:
-                (value,) = self.space.known([own.offset()])(self.points)
-                parts.append(Normal(value, np.zeros(1)))
+                yield chosen, Normal(self.space.known([own.offset()])(self.points)[0], np.zeros(1))
             else:
-                parts.append(self.blocks[number].law(own, group[chosen[-1]], merge))
-        return Gathered.of(parts, chosen) if parts else None
+                yield chosen, self.blocks[number].law(own, group[chosen], merge)
+
+
+class _Measured(Law):
+    """A law with better moments than its own."""
+
+    def __init__(self, law: Law, mean: Array, var: Array):
+        self.law, self._mean, self._var = law, mean, var
+
+    @property
+    def mean(self) -> Array:
+        return self._mean
+
+    @property
+    def var(self) -> Array:
+        return self._var
+
+    def cdf(self, x: Array) -> Array:
+        return self.law.cdf(x)
+
+    def at_score(self, z: float) -> Array:
+        return self.law.at_score(z)
+
+    def take(self, rows: Array) -> Law:
+        return _Measured(self.law.take(rows), self._mean[..., rows], self._var[..., rows])
 
 
 class _Block:

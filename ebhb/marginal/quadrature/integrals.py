@@ -206,5 +206,7 @@ class Integrals:
 
 def _whole(solved: Solved) -> Array:
     log = solved.log + solved.f.constant
-    hopeless = solved.error > _HOPELESS
+    # The logs of a gamma or beta prior with huge shapes cancel, and leave rounding error.
+    error = solved.error + 1e-15 * (np.abs(solved.log) - np.abs(log))
+    hopeless = error > _HOPELESS
     return np.where(hopeless & (log > -np.inf), np.nan, log) if hopeless.any() else log

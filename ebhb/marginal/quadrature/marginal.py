@@ -30,6 +30,7 @@ MOST_EFFECTS = 3
 class Grouped(Marginal):
     """A marginal that is made of the integrals of blocks, and can check and retune them."""
 
+    cost: float = cached_property(lambda self: sum(x.cost for x in self.integrals))  # type: ignore[assignment]
     _error: float | None = None
 
     @cached_property
@@ -39,10 +40,6 @@ class Grouped(Marginal):
 
     def _lay_out(self) -> list[Integrals]:
         raise NotImplementedError
-
-    @cached_property
-    def cost(self) -> float:  # type: ignore[override]
-        return sum(x.cost for x in self.integrals)
 
     def using(self, integrals: list[Integrals]) -> Self:
         """Return a copy with other integrals."""
@@ -187,6 +184,10 @@ class Quadrature(Product):
     def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
         conditionals = Conditionals(self.space, self.integrals, points)
         return [conditionals.law(target) for target in targets]
+
+    def laws(self, targets: Sequence[Term], points: Array) -> list[Law | None]:
+        own = Conditionals(self.space, self.integrals, points)
+        return [own.law(x.predictors[0]) if x.is_affine else own.curved(x) for x in targets]
 
 
 def has_point_mass(effect: Free) -> bool:

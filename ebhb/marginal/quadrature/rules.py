@@ -198,7 +198,7 @@ class Sliced(Solved):
             return np.concatenate([sub.log(x[None, :, at]) for at, sub in f.chunks(len(x))], 1)
         log = np.empty(x.size)
         for solved in self._given(np.tile(cells, len(x)), x.ravel()):
-            log[solved.cells] = solved.log
+            log[solved.cells] = np.where(solved.log < np.inf, solved.log, -np.inf)
             self.work += solved.work
         return log.reshape(x.shape)
 
@@ -282,7 +282,10 @@ def _afresh(
     d = f.effects
     frame, crowded, rivals = locate(f, plan, start)
     can_slice = d == 1 or plan.nested
-    hard = np.full(f.size, plan.kinked and can_slice)
+    hard = np.full(f.size, plan.kinked and can_slice and d > 1)
+    if plan.kinked and d == 1:
+        cell, places = f.breaks(frame.centre[0], frame.spread)
+        hard[cell[np.abs(places - frame.centre[0, cell]) < 8 * frame.spread[cell]]] = True
     hard[crowded] = can_slice
     # Where even the mode has no density, or cannot be found, more nodes will not help.
     lost = ~np.isfinite(frame.centre.sum(0) + frame.factor.sum((0, 1)))

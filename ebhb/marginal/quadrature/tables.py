@@ -1,6 +1,6 @@
 """Laws of any shape, held as cubic splines from a value to its normal score."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from .panels import NODES, SERIES, WEIGHTS, Panels
 _RUNNING = legendre.legval(NODES, legendre.legint(SERIES, lbnd=-1)).T
 _RAREST = 1e-9  # Beyond this tail probability the spline continues as a straight line.
 _CDF_ERROR = 3e-7
+_LAST_SCORE = 7.0
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,20 @@ class Tabled(Law):
         mean, var, index = (x[..., rows] for x in (self._mean, self._var, self.index))
         return Tabled(mean, var, self.table, index)
 
+    def nodes(self) -> Iterator[tuple[Array, Array]]:
+        """Yield values and probabilities, by a rule that follows the knots across any valley."""
+        table, low = self.table(), np.full(self.index.shape, -_LAST_SCORE)
+        while (low < _LAST_SCORE).any():
+            knot = _next_score(table.knots, table.starts, self.index.ravel(), low.ravel())
+            high = np.minimum(np.minimum(knot.reshape(low.shape), low + 0.7), _LAST_SCORE)
+            for node, weight in zip(*legendre.leggauss(4), strict=True):
+                z = low + (high - low) * (node + 1) / 2
+                yield (
+                    self._read(z, 1),
+                    weight * (high - low) * np.exp(-(z**2) / 2) / np.sqrt(8 * np.pi),
+                )
+            low = high
+
     def _read(self, at: Array | float, side: int) -> Array:
         table, shape = self.table(), np.broadcast_shapes(self.index.shape, np.shape(at))
         index, at = (
@@ -129,6 +144,17 @@ def _before(mass: Array, starts: Array) -> Array:
     for c in range(len(starts) - 1):
         for i in range(starts[c] + 1, starts[c + 1]):
             out[i] = out[i - 1] + mass[i - 1]
+    return out
+
+
+@compiled
+def _next_score(knots: Array, starts: Array, index: Array, scores: Array) -> Array:
+    out = np.full(len(index), np.inf)
+    for i, law in enumerate(index):
+        for k in range(starts[law], starts[law + 1]):
+            if knots[k, 1] > scores[i]:
+                out[i] = knots[k, 1]
+                break
     return out
 
 
