@@ -48,7 +48,13 @@ class Layout:
 
     def index(self, dim: str) -> pd.Index:
         """Return the labels along a dim."""
-        return pd.Index(self.coords[dim], tupleize_cols=False)
+        if dim not in self._indexes:  # A million labels take a third of a second each time.
+            self._indexes[dim] = pd.Index(self.coords[dim], tupleize_cols=False)
+        return self._indexes[dim]
+
+    @cached_property
+    def _indexes(self) -> dict[str, pd.Index]:
+        return {}
 
     def dataset(
         self,

@@ -84,7 +84,8 @@ def check_optimum(marginal: Marginal, optimum: Optimum, searched: bool = True) -
             "hyperparameters an initval."
         )
     # A boundary can leave one parameter without a job, such as a length scale with no amplitude.
-    idle = (np.count_nonzero(optimum.flat, axis=1) == 1) & bool(len(optimum.rays))
+    moves = optimum.flat != 0
+    idle = (moves & ~(optimum.rays != 0).any(0)).sum(1) <= (1 if len(optimum.rays) else -1)
     if searched and not optimum.held and (names := along(structure.hyper, optimum.flat[~idle])):
         listed = " and ".join(map(repr, names))
         problem = (

@@ -30,6 +30,8 @@ class Mode:
 def posterior_mode(marginal: Marginal) -> Mode:
     """Find the mode in unconstrained coordinates, where the Jacobian keeps it off the boundary."""
     target, hyper = Tilted.posterior(marginal), marginal.structure.hyper
+    if not hyper.size:
+        return Mode(np.zeros(0), np.zeros((0, 0)), firm=True)
     starts = np.array([*marginal.starts(), hyper.centre])
     heights = target.values(starts)
     if not np.isfinite(heights.max()):

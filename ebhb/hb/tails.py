@@ -40,7 +40,7 @@ def probe(marginal: Marginal, mode: Mode) -> Tails:
     hyper, target, tails = marginal.structure.hyper, Tilted.posterior(marginal), Tails()
     closed_form = marginal.name in ("conjugate", "none")
     distance = 12.0 if closed_form else 7.0
-    sd = np.linalg.norm(mode.axes, axis=1)
+    sd, axes = np.linalg.norm(mode.axes, axis=1), np.eye(hyper.size)
     flat = np.array(
         [is_improper(marginal.structure.reading.free[name]) for name in hyper.owners], dtype=bool
     )
@@ -50,9 +50,12 @@ def probe(marginal: Marginal, mode: Mode) -> Tails:
             heavy = variable.family in _HEAVY and hyper.bounded[k] and closed_form
             # Towards zero, a flat prior on a positive number leaves its Jacobian to integrate.
             for sign in (1, -1)[: 2 if flat[k] and not hyper.bounded[k] else int(flat[k] or heavy)]:
-                step = sign * distance * (1.0 if hyper.bounded[k] else max(1.0, sd[k]))
-                moved = mode.point + np.outer([1, 2], step * np.eye(hyper.size)[k])
-                near, far = target.values(moved)
+                # A real number may be a log, which overflows many standard errors out.
+                for unit in dict.fromkeys([1.0 if hyper.bounded[k] else max(1.0, sd[k]), 1.0]):
+                    step = sign * distance * unit
+                    near, far = target.values(mode.point + np.outer([step, 2 * step], axes[k]))
+                    if np.isfinite(far):
+                        break
                 steep = not near - far < distance * (2.5 + flat.sum())
                 if hyper.size > 1 and (closed_form or (not steep and marginal.cost < 2_000)):
                     near, far = _integrated(target, mode, k, step)

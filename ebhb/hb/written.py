@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pymc as pm
 
-from ..errors import ConvergenceError
+from ..errors import ConvergenceError, Declined
 from ..hierarchy.operations import Array
 from ..hierarchy.rebuild import as_pymc
 from ..hierarchy.structure import Structure
@@ -17,6 +17,12 @@ _STATS = {"depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth", "l
 
 def sample_written(structure: Structure, settings: Settings) -> tuple[dict[str, Array], Draws]:
     """Return draws of each hyperparameter and effect, and the sampler's statistics."""
+    for effect in structure.effects:
+        if effect.has_point_mass:
+            raise Declined(
+                f"The prior of {effect.name!r} has a point mass, which PyMC's samplers never land "
+                "on. Write it as a pm.Bernoulli indicator times a slab."
+            )
     model = as_pymc(structure)
     continuous = bool(model.continuous_value_vars)
     shown = settings.progressbar and is_watched()

@@ -121,9 +121,7 @@ class Affine:
         used = np.zeros(matrix.shape[1], dtype=bool)
         used[matrix.indices] = True
         base = int(self.coefficient.max(initial=0)) + 1
-        keys, inverse = np.unique(
-            ((self.effect + 1) * base + self.coefficient)[used], return_inverse=True
-        )
+        keys, inverse = numbered(((self.effect + 1) * base + self.coefficient)[used])
         column = np.zeros(len(used), dtype=matrix.indices.dtype)
         column[used] = inverse
         entries = (matrix.data, column[matrix.indices], matrix.indptr)
@@ -146,7 +144,7 @@ class Affine:
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
         starts = np.flatnonzero(np.diff(keys, prepend=-1))
-        coefficients, column = np.unique(self.coefficient, return_inverse=True)
+        coefficients, column = numbered(self.coefficient)
         entries = (matrix.data[keep][order], column[atoms[order]], np.append(starts, len(keys)))
         values = sparse.csr_array(entries, shape=(len(starts), len(coefficients)))
         slopes = Affine(values, coefficients, np.full(len(coefficients), NONE))
@@ -157,6 +155,17 @@ class Affine:
         # Irrational multiples make distinct combinations of atoms differ.
         atoms = np.cos(self.coefficient * 0.7390851332 + (self.effect + 1) * 1.6180339887)
         return self.matrix @ atoms
+
+
+def numbered(keys: Array) -> tuple[Array, Array]:
+    """Return the distinct `keys`, which are 0 or more, in order, and the rank of each key."""
+    span = int(keys.max(initial=0)) + 1
+    if span > 8 * len(keys):
+        return np.unique(keys, return_inverse=True)
+    # Marking and counting is several times faster than sorting.
+    present = np.zeros(span, dtype=bool)
+    present[keys] = True
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
 
 
 def _atoms(parts: Sequence[Affine]) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """Brings Bambi models and `pymc.dims` models to plain PyMC tensors."""
 
 import copy
+import warnings
 from typing import Any
 
 import pymc as pm
@@ -39,6 +40,14 @@ def plain_model(source: Any) -> tuple[pm.Model, dict[Any, Any], dict[str, Variab
     return source.backend.model, {}, _intercept_shifts(source)
 
 
+def default_transform(rv: Variable) -> Any:
+    """Return PyMC's map from the real line to the support of a distribution, if it needs one."""
+    with warnings.catch_warnings():
+        # PyMC said so already, when the user built a mixture whose parts differ in support.
+        warnings.simplefilter("ignore", pm.distributions.mixture.MixtureTransformWarning)
+        return pm.distributions.transforms._default_transform(rv.owner.op, rv)
+
+
 def _intercept_shifts(source: Any) -> dict[str, Variable]:
     """Bambi centres predictors in the graph, and reports the intercept for uncentred ones."""
     from bambi.utils import get_aliased_name
@@ -65,6 +74,5 @@ def _lowered(model: pm.Model) -> dict[Any, Any]:
     lowered = dict(zip(variables, graph.outputs, strict=True))
     for variable in model.free_RVs:
         if (transform := model.rvs_to_transforms[variable]) and hasattr(variable, "dims"):
-            rv = lowered[variable]
-            lowered[transform] = pm.distributions.transforms._default_transform(rv.owner.op, rv)
+            lowered[transform] = default_transform(lowered[variable])
     return lowered

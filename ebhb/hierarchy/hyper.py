@@ -31,7 +31,7 @@ def unconstrained(graph: Graph, variable: Free) -> tuple[Variable, Variable, Var
     if transform is None:
         return variable.symbol, variable.symbol, constant(0.0)
     shape = graph.shape(_forward(graph, variable))
-    free = pt.tensor(f"{variable.name}_free", shape=shape)
+    free = pt.TensorType("float64", shape)(f"{variable.name}_free")
     natural = graph.fold(transform.backward(free, *inputs), *inputs)
     return free, natural, graph.fold(transform.log_jac_det(free, *inputs), *inputs)
 

@@ -25,7 +25,7 @@ def standardised(graph: Graph, effect: Free) -> tuple[Variable, Variable, Variab
         return None
     elif transform == "log" and family != "LogNormal":
         return None
-    z = pt.tensor(f"{effect.name}_standard", shape=shape)
+    z = pt.TensorType("float64", shape)(f"{effect.name}_standard")
     standard = pm.Normal.dist(shape=shape)
     if family == "ZeroSumNormal":
         value = effect.parameters[0] * effect.transform.backward(z)

@@ -11,9 +11,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 
 from ..errors import DataError, ModelError
-from .frontends import plain_model
+from .frontends import default_transform, plain_model
 from .graph import Graph, constant
-from .operations import Array
+from .operations import Array, kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +57,12 @@ class Free(Distributed):
     @property
     def flat(self) -> bool:
         return self.family in ("Flat", "HalfFlat")
+
+    @property
+    def has_point_mass(self) -> bool:
+        """Whether this is a continuous mixture with a component that has no density."""
+        parts = (kind(x.owner) for x in self.rv.owner.inputs)
+        return not self.discrete and "DiracDeltaRV" in parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +135,7 @@ def read(
             if name in shifts:
                 stand_in = graph.fold(stand_in + freeze(shifts[name]), freeze(shifts[name]))
         else:
-            stand_in = reading.reported[name] = pt.tensor(name, dtype=rv.dtype, shape=shape)
+            stand_in = reading.reported[name] = pt.TensorType(rv.dtype, shape)(name)
             transform = lowered.get(model.rvs_to_transforms[variable])
             transform = transform or model.rvs_to_transforms[variable]
             initial = model.rvs_to_initial_values[variable]
@@ -137,7 +143,7 @@ def read(
                 rv, initial = _replacement(name, priors[name], shape, graph), None
                 # An ordering is part of the model; any other transform follows the support.
                 transform = transform if getattr(transform, "name", None) == "ordered" else None
-            transform = transform or pm.distributions.transforms._default_transform(rv.owner.op, rv)
+            transform = transform or default_transform(rv)
             initial = None if isinstance(initial, str | Variable) else initial
             reading.free[name] = Free(name, rv, shape, stand_in, transform, initial)
         memo[lowered.get(variable, variable)] = stand_in

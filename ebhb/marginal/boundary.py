@@ -39,6 +39,7 @@ def edges(objective: Objective, top: Climb, origin: Array, bounded: Array) -> Ed
     information = top.information * np.outer(unit, unit)
     floor = top.value - max(1e-7, 100 * noise(top.value))
     point, limit, value = top.point, top.point, top.value
+    left = 0.0
     rays: list[Array] = []
     flat: list[Array] = []
     tried: list[Array] = []
@@ -46,36 +47,43 @@ def edges(objective: Objective, top: Climb, origin: Array, bounded: Array) -> Ed
     def holds(direction: Array, distance: float) -> bool:
         return bool(floor < objective.value(point + distance * direction) < value + 1)
 
+    drift = (top.point - origin) / unit
+    # Towards a limit the slope, the curvature and the gain that is left are all about equal.
+    weak = max(_WEAK, 3 * np.abs(top.gradient[bounded & (drift > 0)]).sum() * top.runaway)
     for _ in range(size):
-        axis = _weakest(information, tried, (top.point - origin) / unit, bounded)
+        axis = _weakest(information, tried, drift, bounded, weak)
         if axis is None:
             break
         tried.append(axis)
-        direction = axis * unit
-        # Away from a bounded coordinate's natural unit, go by how far the climb drifted.
-        if not axis[bounded].any():
-            direction = direction * max(
-                1.0, abs(axis @ ((top.point - origin) / unit)) / (axis @ axis) / 10
-            )
-        ends = [
-            sign
-            for sign in (1, -1)
-            if holds(sign * direction, 2)
-            and (holds(sign * direction, FAR) or holds(sign * direction, 4))
-        ]
-        if len(ends) == 2:
-            ends = [sign for sign in ends if holds(sign * direction, FAR)]
-            if not ends:
-                # A method that is unstable far out leaves the climb's own drift to tell the way.
-                drift = axis @ ((top.point - origin) / unit)
-                ends = [int(np.sign(drift))] if abs(drift) > 4 else [1, -1]
-        if len(ends) == 1:
-            rays.append(ends[0] * direction)
+        direction, drifted = axis * unit, axis @ drift / (axis @ axis)
+        if top.runaway and not rays and drifted * axis[bounded].sum() > 0:
+            rays.append(np.sign(drifted) * direction)
             limit = limit + FAR * rays[-1]
-            if holds(rays[-1], FAR):
-                point = point + FAR * rays[-1]
-                value = objective.value(point)
-        elif ends or axis[bounded].any():
+            left = top.gradient @ rays[-1]
+            continue
+        # Without a natural unit, go by how far the climb drifted.
+        stride = 1.0 if axis[bounded].any() else max(1.0, abs(drifted) / 10)
+        for reach in dict.fromkeys([FAR * stride, FAR]):
+            if ends := [sign for sign in (1, -1) if holds(sign * direction, reach)]:
+                break
+        if not ends and axis[bounded].any():
+            # A scale may peak just off its boundary, which then lies lower by an eighth of the
+            # curvature. A ridge has no curvature to account for such a fall.
+            fall = value - np.fmax(*(objective.value(point + x * direction) for x in (FAR, -FAR)))
+            if 0 < 4 * fall * (axis @ np.linalg.pinv(information, 0.0) @ axis) < 1:
+                continue
+            # A method that is unstable far out leaves the climb's own drift to tell the way.
+            nearby = abs(drifted) > 4 and holds(np.sign(drifted) * direction, 2)
+            ends = [int(np.sign(drifted))] if nearby else [1, -1]
+        if len(ends) == 1:
+            rays.append(ends[0] * stride * direction)
+            limit = limit + FAR * rays[-1]
+            for reach in (FAR, FAR / stride):
+                if holds(rays[-1], reach):
+                    point = point + reach * rays[-1]
+                    value = objective.value(point)
+                    break
+        elif ends:
             flat.append(direction)
 
     across = null_space(np.array([*rays, *flat]) / unit) if rays or flat else np.eye(size)
@@ -86,21 +94,22 @@ def edges(objective: Objective, top: Climb, origin: Array, bounded: Array) -> Ed
     )
     axes = axes * unit[:, None]
     gradient, covariance = top.gradient, axes @ axes.T
-    settled = bool(rays or flat) and gradient @ covariance @ gradient < 1e-6
     if rays:
         # A covariance factor's off-diagonal entry vanishes with its row's scale, but only slowly.
         tiny = ~bounded & (np.abs(point) < 1e-4 * np.sqrt(np.diag(covariance)))
         if tiny.any() and objective.value(np.where(tiny, 0.0, point)) >= value:
             point, limit = np.where(tiny, 0.0, point), np.where(tiny, 0.0, limit)
     # Twelve digits cost one more evaluation, as the last Newton step is already known.
-    step = covariance @ gradient
-    if gradient @ step < 1e-6:
-        polished, its_gradient = objective.value_and_gradient(point + step)
-        if polished > value - noise(value) and np.isfinite(its_gradient).all():
-            point, limit, value, gradient = point + step, limit + step, polished, its_gradient
+    for _ in range(4 if top.runaway else 1):
+        step = covariance @ gradient
+        if gradient @ step < (1.0 if top.runaway else 1e-5):
+            polished, its_gradient = objective.value_and_gradient(point + step)
+            if polished > value - noise(value) and np.isfinite(its_gradient).all():
+                point, limit, value, gradient = point + step, limit + step, polished, its_gradient
+    settled = bool(rays or flat) and gradient @ covariance @ gradient < 1e-6
     return Edges(
         point,
-        float(value),
+        float(value + left),
         gradient,
         covariance,
         limit,
@@ -110,11 +119,13 @@ def edges(objective: Objective, top: Climb, origin: Array, bounded: Array) -> Ed
     )
 
 
-def _weakest(information: Array, tried: list[Array], drift: Array, bounded: Array) -> Array | None:
+def _weakest(
+    information: Array, tried: list[Array], drift: Array, bounded: Array, limit: float
+) -> Array | None:
     """Return a weak direction across those `tried`, as simple as possible, with largest entry 1."""
     across = null_space(np.array(tried)) if tried else np.eye(len(drift))
     values, vectors = np.linalg.eigh(across.T @ information @ across)
-    weak = across @ vectors[:, np.abs(values) < _WEAK]
+    weak = across @ vectors[:, np.abs(values) < limit]
     if not weak.size:
         return None
     share = (weak**2).sum(1)

@@ -96,7 +96,7 @@ def _position(structure: Structure, name: str, axis: int, like: Mapping[str, Any
         if like[dim] not in labels:
             raise ModelError(f"like= gives {like[dim]!r}, which is not a label of {dim!r}.")
         return labels.index(like[dim])
-    if not _exchangeable(structure, name, axis):
+    if not exchangeable(structure, name, axis):
         raise ModelError(
             f"The prior of {name!r} differs between groups, so a new group needs covariates. Pass "
             f"like={{{dim!r}: {labels[0]!r}}} to borrow a group's, or add the new group to the "
@@ -105,7 +105,7 @@ def _position(structure: Structure, name: str, axis: int, like: Mapping[str, Any
     return 0
 
 
-def _exchangeable(structure: Structure, name: str, axis: int) -> bool:
+def exchangeable(structure: Structure, name: str, axis: int) -> bool:
     """Tell whether all groups have the same value when every effect has the same."""
     reading, graph = structure.reading, structure.graph
     expression = reading.reported[name]

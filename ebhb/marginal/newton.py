@@ -10,6 +10,7 @@ from ..hierarchy.operations import Array
 CHEAP = 2_000  #: Microseconds a value, below which thoroughness costs nothing that is noticed.
 _LONGEST_STEP = 4.0  # In a bounded coordinate, such as a log scale.
 _FLATTEST = 1e-13
+_HUGE_SHAPE = 11.0  # Beyond exp of this, differences of log-gammas begin to cancel.
 
 
 class Objective(Protocol):
@@ -38,6 +39,8 @@ class Climb:
     converged: bool = False
     #: The greatest curvature seen along each coordinate, against which flatness is judged.
     steepest: Array | float = 0.0
+    #: Whether the climb stopped short of a boundary near which the objective loses its digits.
+    runaway: bool = False
 
 
 def noise(value: float) -> float:
@@ -56,7 +59,12 @@ def whitening(information: Array, bounded: Array) -> Array:
 
 
 def information_at(
-    objective: Objective, point: Array, gradient: Array, bounded: Array, guess: Array | None = None
+    objective: Objective,
+    point: Array,
+    gradient: Array,
+    bounded: Array,
+    guess: Array | None = None,
+    steepest: Array | float = 0.0,
 ) -> Array:
     """Return minus the Hessian, by differences of gradients along the axes of a `guess` at it."""
     central = guess is not None and objective.cost < CHEAP
@@ -64,7 +72,9 @@ def information_at(
         axes = np.diag(np.where(bounded, 1.0, np.maximum(np.abs(point), 1.0)))
     else:
         axes = whitening(guess, bounded)
-        axes = axes / np.maximum(np.abs(axes[bounded]).max(0, initial=0.0), 1.0)
+        # On a plateau a standard error is vast, and a step of that order would leave it.
+        reach = np.where(bounded, 1.0, np.sqrt(steepest) / 300)
+        axes = axes / np.maximum(np.abs(axes * reach[:, None]).max(0), 1.0)
     steps, changes = np.empty_like(axes), np.empty_like(axes)
     for k, axis in enumerate(axes.T):
         step = 1e-4 * axis
@@ -106,16 +116,25 @@ def climb(
     if not (np.isfinite(value) and np.isfinite(gradient).all()):
         return Climb(start, -np.inf, gradient, np.eye(len(start)))
     # A first difference along raw axes is too rough to be the last.
-    fresh, age = False, 0
+    fresh, age, estimated, stable = False, 0, True, False
     if information is None:
-        information = _curvature(objective, start, gradient, bounded, None)
+        information = objective.information(start)
+    if information is None:
+        information = information_at(objective, start, gradient, bounded)
     state = Climb(start, value, gradient, information)
     while True:
         axes = whitening(state.information, bounded)
         step = axes @ (axes.T @ state.gradient)
         gain = state.gradient @ step / 2
-        state.steepest = np.maximum(state.steepest, np.abs(np.diag(state.information)))
-        stalled = gain < tolerance
+        curvature = np.abs(np.diag(state.information))
+        state.steepest = np.maximum(state.steepest, curvature)
+        huge = (bounded & (state.point > _HUGE_SHAPE) & (step > 0.2)).any()
+        if huge and not (stable or state.runaway) and gain < 1e-5 * (1 + abs(state.value)):
+            ray = bounded * np.round(2 * step / step[bounded].max()) / 2
+            far = objective.value(state.point + 100.0 * ray)
+            stable = bool(-gain <= far - state.value < 10 * gain)
+            state.runaway = not stable
+        stalled = gain < tolerance or state.runaway
         if not stalled and state.iterations >= max_iterations:
             return state
         if not stalled:
@@ -124,19 +143,25 @@ def climb(
             fresh, age = fresh and stalled, age + 1
         if stalled and fresh:
             state.converged = gain < max(1e-6, 100 * noise(state.value))
-            return state
+            firm = (curvature > np.where(bounded, 1e-2, 1e-3 * state.steepest)).all()
+            if not estimated or (state.converged and firm):
+                return state
+            # The objective's own estimate is not trusted to tell a failure or a boundary.
+            estimated = False
         if stalled or age > 10 + 2 * len(start):
-            state.information = _curvature(
-                objective, state.point, state.gradient, bounded, state.information
-            )
+            own = objective.information(state.point) if estimated else None
+            if estimated := own is not None:
+                state.information = own
+            else:
+                state.information = information_at(
+                    objective,
+                    state.point,
+                    state.gradient,
+                    bounded,
+                    state.information,
+                    state.steepest,
+                )
             fresh, age = True, 0
-
-
-def _curvature(
-    objective: Objective, point: Array, gradient: Array, bounded: Array, guess: Array | None
-) -> Array:
-    own = objective.information(point)
-    return information_at(objective, point, gradient, bounded, guess) if own is None else own
 
 
 def _step(objective: Objective, state: Climb, axes: Array, bounded: Array) -> bool:

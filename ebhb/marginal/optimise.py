@@ -70,10 +70,13 @@ def maximise(
     # A last Newton step follows, so a dear objective can stop a little short.
     tolerance = 1e-11 if objective.cost < CHEAP else 1e-7
     climbs = [climb(objective, origin, bounded, max_iterations, tolerance=tolerance)]
-    for index in order[1:]:
-        if np.isfinite(heights[index]) and (objective.cost < CHEAP / 10 or not climbs[0].converged):
-            if not (climbs[0].converged and _same_hill(objective, starts[index], climbs[0])):
-                climbs.append(climb(objective, starts[index], bounded, max_iterations))
+    first = climbs[0]
+    # A plateau is where a climb most often ends by mistake.
+    doubtful = not _is_firm(first) and objective.cost < 10 * CHEAP
+    if objective.cost < CHEAP / 10 or doubtful or not (first.converged or first.runaway):
+        for start in (starts[index] for index in order[1:] if np.isfinite(heights[index])):
+            if not (first.converged and _same_hill(objective, start, first)):
+                climbs.append(climb(objective, start, bounded, max_iterations, tolerance=tolerance))
     for _ in range(_MOST_RESTARTS):
         # Of equals the first is kept: it began inside, where a ridge shows itself as one.
         top = max(x.value + 1e-7 * x.converged for x in climbs)
@@ -120,39 +123,35 @@ def exact_covariance(optimum: Optimum, bounded: Array) -> Array:
     return axes @ np.linalg.inv(axes.T @ information @ axes) @ axes.T
 
 
+def _is_firm(top: Climb) -> bool:
+    return bool((np.abs(np.diag(top.information)) > 1e-4 * top.steepest).all())
+
+
 def _same_hill(objective: Objective, start: Array, top: Climb) -> bool:
     """Tell whether the straight path from `start` to `top` only rises, and ends where it is firm."""
     path = objective.values(start + np.outer(np.linspace(0, 1, 12), top.point - start))
-    firm = np.abs(np.diag(top.information)) > 1e-4 * top.steepest
-    return bool(firm.all() and (np.diff(path) > -noise(top.value)).all())
+    return _is_firm(top) and bool((np.diff(path) > -noise(top.value)).all())
 
 
 def _scan(objective: Objective, best: Climb, found: Edges, bounded: Array) -> Array | None:
     """Look back from each plateau, and along each scale if that is cheap, for a higher point."""
-    needed = found.value + 100 * noise(found.value)
-    lines = [-ray for ray in (*found.rays, *found.flat, *-found.flat) if ray[bounded].any()]
-    if objective.cost < CHEAP / 10:
-        axes = np.eye(len(bounded))[bounded]
-        lines += [*axes, *-axes]
-        points = [
-            best.point + t * line
-            for line in lines
-            for t in np.geomspace(1, 48, 24 if objective.cost < 30 else 10)
+    top, where = found.value + 100 * noise(found.value), None
+    cost, directions = objective.cost, (*found.rays, *found.flat, *-found.flat)
+    lines = [
+        (-ray, np.arange(1.0, 60, 1 + (cost > 200))) for ray in directions if ray[bounded].any()
+    ]
+    if cost < CHEAP and not best.runaway:
+        distances = np.geomspace(1, 12, 12 if cost < 30 else 5 if cost < 200 else 2)
+        lines += [
+            (sign * axis, distances) for axis in np.eye(len(bounded))[bounded] for sign in (1, -1)
         ]
-        heights = (
-            np.nan_to_num(objective.values(np.array(points)), nan=-np.inf)
-            if points
-            else np.zeros(0)
-        )
-        return points[heights.argmax()] if (heights > needed).any() else None
-    for line in lines:
-        top, where = needed, None
-        for t in range(2, 60, 2):
-            height = objective.value(best.point + t * line)
+    for line, distances in lines:
+        points = best.point + np.outer(distances, line)
+        heights = objective.values(points) if cost < 30 else map(objective.value, points)
+        for point, height in zip(points, heights, strict=True):
             if height > top:
-                top, where = height, best.point + t * line
-            elif not height > top - 1:
+                top, where = height, point
+            # Beyond a deep valley lie only values that have lost their digits.
+            elif not height > top - (100 if cost < CHEAP else 2):
                 break
-        if where is not None:
-            return where
-    return None
+    return where

@@ -37,7 +37,7 @@ def matching(
     """
     point, residual = start, target - features(start[None])[0]
     for _ in range(steps):
-        if not np.isfinite(residual).all() or np.abs(residual).max() < 1e-12:
+        if not len(point) or not 1e-12 < np.abs(residual).max(initial=0.0) < np.inf:
             break
         widths = np.where(bounded, 1e-5, 1e-5 * np.maximum(np.abs(point), 1.0))
         moved = features(point + np.concatenate([np.diag(widths), -np.diag(widths)]))

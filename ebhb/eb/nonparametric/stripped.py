@@ -11,7 +11,7 @@ from ...errors import ModelError
 from ...hierarchy.priors import standardised
 from ...hierarchy.reading import Free
 from ...hierarchy.structure import Structure
-from ...marginal.new_group import _exchangeable
+from ...marginal.new_group import exchangeable
 
 
 def candidates(structure: Structure, estimator: str) -> Iterator[Structure]:
@@ -27,7 +27,7 @@ def candidates(structure: Structure, estimator: str) -> Iterator[Structure]:
         if graph.symbols(variable).isdisjoint(effects) or not 1 < graph.size(variable) <= limit:
             continue
         symbol = value = pt.tensor(name, shape=shape)
-        if not _exchangeable(structure, name, shape.index(max(shape))):
+        if not exchangeable(structure, name, shape.index(max(shape))):
             # Covariates in a prior's location or scale stay, and its shape is set free.
             form = standardised(graph, reading.free[name]) if name in reading.free else None
             if form is None:

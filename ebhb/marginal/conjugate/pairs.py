@@ -109,7 +109,9 @@ class NormalNormal(Pair):
         # A profile without the covariates can miss the scale that they leave.
         chosen = [0, *peaks[:3]] if np.shape(inputs[0])[-1] == 1 else [0, *peaks[:3], 15]
         mean = np.where(n > 0, mean, np.nan)
-        return [[mean, np.log(taus[k]), np.log(noise), np.sqrt(errors + taus[k] ** 2)] for k in chosen]
+        return [
+            [mean, np.log(taus[k]), np.log(noise), np.sqrt(errors + taus[k] ** 2)] for k in chosen
+        ]
 
 
 @dataclass

@@ -1,0 +1,214 @@
+"""Which variables are effects, and what a Potential is."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+
+import ebhb
+
+RNG = np.random.default_rng(0)
+N, J = 60, 6
+GROUP, ARM, ITEM, PERSON = np.arange(N) % J, np.arange(N) % 2, np.arange(N) % 5, np.arange(N) // 5
+X, Y = RNG.normal(size=(N, 3)), RNG.normal(size=N)
+
+
+def normal(mean):
+    pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=Y)
+
+
+def binary(logit):
+    pm.Bernoulli("y", logit_p=logit, observed=Y > 0)
+
+
+def scale(name="tau"):
+    return pm.HalfNormal(name)
+
+
+def loop():
+    mu, tau = pm.Normal("mu"), scale()
+    normal(pt.stack([mu + tau * pm.Normal(f"z{j}") for j in range(J)])[GROUP])
+
+
+def three_levels():
+    top = pm.Normal("top", pm.Normal("mu"), scale("a"), shape=2)
+    normal(pm.Normal("u", top[np.arange(J) % 2], scale("b"), shape=J)[GROUP])
+
+
+def conjugate_coefficients():
+    sigma = scale("sigma")
+    pm.Normal("y", X @ pm.Normal("beta", 0, 10 * sigma, shape=3), sigma, observed=Y)
+
+
+def correlated():
+    factor = pm.LKJCholeskyCov("factor", n=2, eta=2, sd_dist=pm.Exponential.dist(1))[0]
+    normal(((factor @ pm.Normal("z", shape=(2, J))).T[GROUP] * X[:, :2]).sum(-1))
+
+
+def two_parameter_irt():
+    ability, difficulty = pm.Normal("ability", shape=12), pm.Normal("difficulty", shape=5)
+    binary(pm.LogNormal("slope", shape=5)[ITEM] * (ability[PERSON] - difficulty[ITEM]))
+
+
+def latent_gp():
+    gp = pm.gp.Latent(cov_func=scale() ** 2 * pm.gp.cov.ExpQuad(1, pm.Gamma("length", 2, 2)))
+    normal(gp.prior("f", np.arange(J)[:, None])[GROUP])
+
+
+CASES = {
+    "non-centred": (lambda: normal((scale() * pm.Normal("z", shape=J))[GROUP]), {"z"}),
+    "scaled after indexing": (lambda: normal(pm.Normal("z", shape=J)[GROUP] * scale()), {"z"}),
+    "loop": (loop, {f"z{j}" for j in range(J)}),
+    "three levels": (three_levels, {"top", "u"}),
+    "conjugate coefficients": (conjugate_coefficients, {"beta"}),
+    "correlated": (correlated, {"z"}),
+    "horseshoe": (
+        lambda: normal(X @ (pm.Normal("z", shape=3) * scale() * pm.HalfCauchy("lam", 1, shape=3))),
+        {"z", "lam"},
+    ),
+    "known scale": (lambda: normal((pm.Flat("eta") + 1.5 * pm.Normal("z", shape=J))[GROUP]), {"z"}),
+    "one-hot": (lambda: normal(np.eye(J)[GROUP] @ pm.Normal("z", shape=J)), {"z"}),
+    "rasch": (
+        lambda: binary(pm.Normal("ability", shape=12)[PERSON] - pm.Normal("b", shape=5)[ITEM]),
+        {"ability"},
+    ),
+    "two-parameter IRT": (two_parameter_irt, {"ability"}),
+    "means by arm": (
+        lambda: normal(pm.Normal("arm", shape=2)[ARM] + pm.Normal("u", 0, scale(), shape=J)[GROUP]),
+        {"u"},
+    ),
+    "amplitude of a curve": (
+        lambda: normal(pm.Normal("A") * pt.exp(X @ pm.Normal("b", shape=3))),
+        set(),
+    ),
+    "decay by arm": (
+        lambda: normal(
+            pm.Normal("A", shape=2)[ARM] * pt.exp(-scale("rate") * X[:, 0])
+            + pm.Normal("u", 0, scale(), shape=J)[GROUP]
+        ),
+        {"u"},
+    ),
+    "regression": (lambda: normal(X @ pm.Normal("beta", shape=3)), set()),
+    "regression by elements": (
+        lambda: normal((b := pm.Normal("b", shape=2))[0] + b[1] * X[:, 0]),
+        set(),
+    ),
+    "more predictors than rows": (
+        lambda: normal(RNG.normal(size=(N, 90)) @ pm.Normal("beta", shape=90)),
+        {"beta"},
+    ),
+    "mixture means": (
+        lambda: pm.NormalMixture("y", [0.5, 0.5], pm.Normal("m", shape=2), 1, observed=Y),
+        set(),
+    ),
+    "cutpoints": (
+        lambda: pm.OrderedLogistic(
+            "y",
+            X[:, 0],
+            pm.Normal("c", [-1, 1], transform=pm.distributions.transforms.ordered),
+            observed=GROUP % 3,
+        ),
+        set(),
+    ),
+    "shape borrowed from a variable": (
+        lambda: normal(X @ (a := pm.Flat("a", shape=3)) + X**2 @ pm.Normal("b", shape=a.shape)),
+        set(),
+    ),
+    "latent GP": (latent_gp, {"f_rotated_"}),
+    "indicators": (
+        lambda: normal(
+            (pm.Bernoulli("k", pm.Beta("p", 1, 1), shape=J) * pm.Normal("b", shape=J))[GROUP]
+        ),
+        {"k", "b"},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_effects_are_detected(case):
+    build, effects = CASES[case]
+    with pm.Model() as model:
+        build()
+    hierarchy = ebhb.describe(model)
+    assert set(hierarchy.effects) == effects
+    assert set(hierarchy.hyperparameters) == {x.name for x in model.free_RVs} - effects
+
+
+@pytest.fixture
+def schools():
+    return ebhb.models.eight_schools()
+
+
+def test_description_reads_well(schools):
+    with schools:
+        text = repr(ebhb.describe(fixed={"mu": 3}))
+    assert "theta[8] (its prior depends on mu, tau)" in text
+    assert "mu (fixed at 3), tau" in text
+    assert text.endswith("conjugate")
+
+
+def test_effects_can_be_named(schools):
+    hierarchy = ebhb.describe(schools, effects=["mu", "theta"])
+    assert (hierarchy.effects, hierarchy.hyperparameters) == (("mu", "theta"), ("tau",))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"effects": ["thetas"]}, "'thetas'.*Choose from: mu, tau, theta"),
+        ({"effects": ["mu"]}, r"Pass effects=\['mu', 'theta'\]"),
+        ({"fixed": {"theta": 0}}, "'theta'.*Choose from: mu, tau"),
+        ({"fixed": {"tau": -1}}, "outside the range"),
+        ({"fixed": {"tau": [1, 2]}}, "shape"),
+        ({"potentials": {"p": "likelihood"}}, "Potentials are: none"),
+    ],
+)
+def test_wrong_overrides_are_explained(schools, arguments, message):
+    with pytest.raises(ebhb.ModelError, match=message):
+        ebhb.describe(schools, **arguments)
+
+
+def test_missing_outcomes_are_predictions():
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+        u = pm.Normal("u", 0, scale(), shape=J)
+        pm.Normal("y", u[GROUP], 1, observed=np.where(Y > 1, np.nan, Y))
+    hierarchy = ebhb.describe(model)
+    assert (hierarchy.effects, hierarchy.predictions) == (("u",), ("y_unobserved",))
+
+
+def test_potentials_are_told_apart(schools):
+    with schools:
+        pm.Potential("soft", -pt.log(schools["tau"]))
+    assert ebhb.describe(schools).potentials == {"soft": "hyperprior"}
+    with schools:
+        pm.Potential("more", pm.logp(pm.Normal.dist(schools["mu"], 10), Y))
+    with pytest.raises(ebhb.ModelError, match="potentials={'more': 'likelihood'}"):
+        ebhb.describe(schools)
+    declared = ebhb.describe(schools, potentials={"more": "likelihood"})
+    assert declared.potentials == {"soft": "hyperprior", "more": "likelihood"}
+
+
+def test_a_prior_written_as_a_potential_is_not_dropped():
+    with pm.Model() as hidden:
+        u = pm.Flat("u", shape=J)
+        pm.Potential("prior", pm.logp(pm.Normal.dist(0, pm.HalfFlat("tau")), u))
+        pm.Normal("y", u[GROUP], 1, observed=Y + GROUP)
+    with pm.Model() as plain:
+        pm.Normal("y", pm.Normal("u", 0, pm.HalfFlat("tau"), shape=J)[GROUP], 1, observed=Y + GROUP)
+    with pytest.raises(ebhb.ModelError, match=r"effects=\['u'\]"):
+        ebhb.describe(hidden)
+    fit = ebhb.eb.fit(hidden, effects=["u"])
+    assert fit.log_marginal == pytest.approx(ebhb.eb.fit(plain).log_marginal, abs=1e-7)
+
+
+def test_the_model_is_not_changed():
+    with pm.Model() as model:
+        tau = pm.HalfNormal("tau", initval=2.0)
+        data = pm.Data("data", Y)
+        pm.Normal("y", pm.Normal("u", 0, tau, shape=J)[GROUP], 1, observed=data)
+    before = (dict(model.named_vars), dict(model.rvs_to_initial_values), model.point_logps())
+    fit = ebhb.eb.fit(model)
+    assert before == (dict(model.named_vars), model.rvs_to_initial_values, model.point_logps())
+    expected = ebhb.eb.fit(model).mean
+    pm.set_data({"data": Y + 5}, model=model)
+    assert fit.mean.equals(expected)
