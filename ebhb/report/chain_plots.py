@@ -51,12 +51,13 @@ def _plots(tree: xr.DataTree) -> Iterator[tuple[arviz_plots.PlotCollection, str,
         "Ticks at the foot mark divergences.",
     )
     if tree["posterior"].sizes["chain"] > 1:
-        # ArviZ's test takes the draws to be independent, and would alarm for sound chains.
-        no_test = {"p_value_text": False, "suspicious_points": False}
+        ranks = arviz_plots.plot_rank(tree, col_wrap=2, **options(0.4 + 1.9 * -(-len(names) // 2)))
+        # ArviZ marks a test that takes the draws to be independent, and alarms for sound chains.
+        for ax in ranks.viz["figure"].item().axes:
+            for mark in (*ax.texts, *ax.collections):
+                mark.remove()
         yield (
-            arviz_plots.plot_rank(
-                tree, col_wrap=2, visuals=no_test, **options(0.4 + 1.9 * -(-len(names) // 2))
-            ),
+            ranks,
             "Rank",
             "How far each chain's ranks are from uniform. The lines should stay level.",
         )

@@ -161,7 +161,11 @@ def _corrected(
     """Return each correction's intervals, and what each ignores or why it gave none."""
     asked = [corrections] if isinstance(corrections, str) else corrections
     found, notes = {}, {}
-    for name in asked if asked is not None else ["kass_steffey"] * bool(names and eb.optimum):
+    for name in (
+        asked
+        if asked is not None
+        else ["kass_steffey"] * (bool(names) and pairing.is_parametric(eb))
+    ):
         options = resampling if name in BOOTSTRAPS else {}
         try:
             found[name] = eb.interval(ci_prob, name, var_names=names, **options)
@@ -192,8 +196,12 @@ def _common_names(eb: EBFit, hb: HBFit, names: list[str], asked: Sequence[str] |
 def _offsets(hb: HBFit, names: Sequence[str]) -> list[str]:
     structure = hb.model("compare")
     scaled = [x for x in names if "scale multiplies" in structure.roles.effects.get(x, "")]
-    note = "The rows of {} are standardised offsets. To compare the effects, name them with pm.Deterministic."
-    return [note.format(words.listing(scaled))] if scaled else []
+    if not scaled:
+        return []
+    return [
+        f"The rows of {words.listing(scaled)} are standardised offsets. To compare the effects "
+        "themselves, name them with pm.Deterministic."
+    ]
 
 
 def _settings(eb: EBFit, hb: HBFit) -> dict[str, str]:

@@ -29,6 +29,7 @@ def hyper(figure: Figure, evidence: Evidence) -> None:
             label = "profile likelihood" if curve["profiled"] else "likelihood, as a normal"
             ax.plot(x, peak * curve["likelihood"], c=style.EB, label=label)
         ax.set(ylim=(0, 1.25 * peak), title=words.shorten(name, 30))
+        ax.locator_params(axis="x", nbins=4)
         _density_axis(ax, bool(curve["log"]))
         _mark_estimate(ax, evidence.estimate(name), x.to_numpy())
     style.legend(figure, *axes)
@@ -87,7 +88,8 @@ def priors(figure: Figure, evidence: Evidence) -> None:
     if len(raw := np.sort(evidence.rows["raw"].dropna().to_numpy())):
         share = np.searchsorted(raw, x, side="right") / len(raw)
         ax.plot(x, share, c=style.RAW, lw=1, drawstyle="steps-post", label="raw estimates")
-    ax.plot(x, curves["eb"], c=style.EB, drawstyle="steps-post", label="EB prior")
+    if "eb" in curves:
+        ax.plot(x, curves["eb"], c=style.EB, label="EB prior")
     ax.plot(x, curves["hb"], c=style.HB, label="HB prior")
     ax.set(xlabel=words.shorten(curves.attrs["variable"], 60), ylabel="share at or below")
     style.legend(figure, ax)
@@ -96,7 +98,6 @@ def priors(figure: Figure, evidence: Evidence) -> None:
 def _density_axis(ax: Axes, log: bool) -> None:
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
-    ax.locator_params(axis="x", nbins=5)
     if log:
         style.log_x(ax)
 

@@ -11,6 +11,7 @@ import xarray as xr
 from scipy import interpolate, ndimage
 
 from ..eb import EBFit
+from ..eb.nonparametric import NonparametricFit
 from ..errors import Error
 from ..hb import HBFit
 from ..hierarchy.graph import constant
@@ -18,6 +19,7 @@ from ..hierarchy.hyper import log_density
 from ..hierarchy.operations import Array
 from ..marginal.laws import Law, Sampled
 from ..marginal.posterior import Averaged
+from ..results import Fit
 from . import selection
 
 _HYPERS, _LINES = 6, 12
@@ -38,16 +40,9 @@ class ModelCurves:
     @cached_property
     @np.errstate(all="ignore")
     def hyper(self) -> xr.Dataset:
-        structure, table = self.hb.model("plot"), self.hyper_rows
-        packed = [x.name for x in structure.hyper.variables if x.family == "LKJCholeskyCov"]
-        # The entries of a Cholesky factor mean little, so its sds and correlations stand in.
-        derived = table["variable"].isin(
-            [f"{x}_{part}" for x in packed for part in ("stds", "corr")]
-        )
-        table = table[(table["free"] & ~table["variable"].isin(packed)) | derived]
-        if not len(table):
+        table = self.hyper_rows
+        if not len(table) or not len(table := table[table["basic"]]):
             return xr.Dataset()
-        table = table.drop_duplicates(["hb_mean", "hb_sd"])
         # Where there are too many, the skewed ones are those that an estimate sums up worst.
         skew = (table["hb_mean"] - table["hb_median"]).abs() / table["hb_sd"]
         chosen = table[skew.fillna(0).rank(ascending=False, method="first") <= _HYPERS]
@@ -115,13 +110,16 @@ class ModelCurves:
         scales = [k for k in np.flatnonzero(hyper.bounded) if draws[:, k].std() > 0]
         if not scales or name not in source.conditionals([name], draws[:1]):
             return xr.Dataset()
-        rows = self.rows.assign(position=np.arange(len(self.rows))).head(prod(source.shapes[name]))
+        rows = self.rows[["family", "gap", "hb_mean"]].head(prod(source.shapes[name]))
+        rows = rows.assign(position=np.arange(len(rows)))
         rows = selection.representative(rows[rows["family"] == rows["family"].iloc[0]], _LINES)
 
         def moments(k: int, values: Array) -> Array:
             """Move along coordinate k, with the others where the posterior expects them."""
             centred = draws - draws.mean(0)
             slopes = centred[:, k] @ centred / (centred[:, k] @ centred[:, k])
+            # A slope that is only noise would bend the curves far out, as a scale nears 0.
+            slopes[np.abs(slopes) * draws[:, k].std() < 0.15 * draws.std(0)] = 0.0
             points = draws.mean(0) + np.outer(values - draws[:, k].mean(), slopes)
             found = []
             for batch in np.array_split(
@@ -149,7 +147,9 @@ class ModelCurves:
         points = np.tile(draws.mean(0), (4000, 1))
         points[:, k] = np.linspace(draws[:, k].min() - 10, draws[:, k].max() + 5, len(points))
         table = hyper.natural(points)[owner].reshape(len(points), -1)[:, position]
-        coarse, order = x[np.linspace(0, len(x) - 1, _SCALES).astype(int)], np.argsort(table)
+        # With many groups the posterior is narrow, and the curves are nearly straight.
+        count = _SCALES if len(self.rows) < 20_000 else 5
+        coarse, order = x[np.linspace(0, len(x) - 1, count).astype(int)], np.argsort(table)
         found = np.nan_to_num(moments(k, np.interp(coarse, table[order], points[order, k])))
         mean, sd = interpolate.PchipInterpolator(coarse, found, axis=1)(x)
         curves = {"x": ("point", x), "posterior": ("point", _density(natural, x, log)), "log": log}
@@ -166,6 +166,8 @@ class ModelCurves:
         curves = {}
         for side, fit in (("eb", self.eb), ("hb", self.hb)):
             row = self.rows.iloc[np.argmax(self.rows.index == label)]
+            if f"{side}_lower" not in row:
+                continue
             law = fit.posterior.law(name).take(np.array([position]))
             x, height, atom, mass = _law_density(law, row[f"{side}_mean"], row[f"{side}_sd"])
             curves |= {f"{side}_x": ("point", x), side: ("point", height)}
@@ -174,7 +176,29 @@ class ModelCurves:
 
     @cached_property
     def priors(self) -> xr.Dataset:
-        return xr.Dataset()
+        if not self.hb.posterior.names or self.rows["family"].nunique() > 1:
+            return xr.Dataset()
+        name = self.hb.posterior.names[0]
+        try:
+            samples = {"hb": _new_group(self.hb, name)}
+            if not isinstance(self.eb, NonparametricFit):
+                samples["eb"] = _new_group(self.eb, name)
+            elif self.eb.prior is not None and name in self.eb.prior:
+                samples["eb"] = self.eb.prior[name].to_numpy(), self.eb.prior["weight"].to_numpy()
+        except Error:  # The prior differs between groups.
+            return xr.Dataset()
+        spans = [self.rows["raw"].dropna(), self.rows["eb_mean"], samples["hb"][0]]
+        ends = [np.nanquantile(x, [0.002, 0.998]) for x in spans if len(x)]
+        x = np.linspace(np.min(ends), np.max(ends), 2 * _POINTS)
+        shares = {side: (at <= x[:, None]) @ weights for side, (at, weights) in samples.items()}
+        curves = {title: ("point", values) for title, values in {"x": x, **shares}.items()}
+        return xr.Dataset(curves, attrs={"variable": name})
+
+
+def _new_group(fit: Fit, name: str) -> tuple[Array, Array]:
+    """Return draws of a new group's effect, with their weights."""
+    draws = fit.predict_new([name])[name].to_numpy().ravel()
+    return draws, np.full(len(draws), 1 / len(draws))
 
 
 def _axis(draws: Array, estimate: float, error: float, count: int) -> tuple[Array, bool]:

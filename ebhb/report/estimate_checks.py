@@ -5,7 +5,7 @@ import pandas as pd
 
 from ..eb import EBFit
 from ..hb.diagnostics import CANNOT_TELL, CONVERGED, NOT_CONVERGED, Diagnostics
-from . import words
+from . import pairing, words
 
 _MOST_STEP = 0.01  # Standard errors still to climb.
 _MOST_CONDITION = 1e8
@@ -17,7 +17,7 @@ def check_estimate(fit: EBFit) -> Diagnostics:
     checks: dict[str, tuple[float, float]] = {}
     failures, doubts, remarks = [], [], []
     optimum = fit.optimum
-    if optimum is not None and len(optimum.point):
+    if optimum is not None and len(optimum.point) and pairing.is_parametric(fit):
         covariance = fit.covariance
         if optimum.rivals or optimum.iterations:  # A formula has no gradient to bring to 0.
             gradient = np.nan_to_num(optimum.gradient)
@@ -49,12 +49,10 @@ def check_estimate(fit: EBFit) -> Diagnostics:
             f"{agreeing:.0f} of {fit.notes['starts']:.0f} searches reached this maximum, and the "
             "others ended lower. The likelihood may have several peaks: look at .profile."
         )
-    if fit.integration == "laplace":
-        if "laplace_shift_in_standard_errors" not in fit.notes:
-            remarks.append(
-                "The Laplace approximation was asked for, and its error is not known. "
-                "integration='auto' checks it."
-            )
+    if fit.integration == "laplace" and "laplace_shift_in_standard_errors" not in fit.notes:
+        remarks.append(
+            "The error of the Laplace approximation was not checked. integration='auto' checks it."
+        )
     verdict = NOT_CONVERGED if failures else CANNOT_TELL if doubts else CONVERGED
     passed = [f"The {fit.estimator} estimate passed its checks."] * (verdict == CONVERGED)
     table = pd.DataFrame(checks.values(), list(checks), ["value", "limit"], dtype=float)

@@ -16,8 +16,15 @@ DETAILS = (
     "width_ratio_mcse",
     "gap",  # How far EB is from HB: 1 is the most that is tolerated.
 )
-#: The same for `Evidence.hyper`. The last two are in `tables`.
-HYPER_DETAILS = ("variable", "free", "offset", "pull")
+#: The same for `Evidence.hyper`.
+HYPER_DETAILS = (
+    "variable",
+    "free",
+    "repeated",  # Another row says the same, or says it better.
+    "basic",  # One of the rows from which the others follow.
+    "offset",  # How far the posterior lies above EB's estimate.
+    "pull",  # How far the hyperprior moved the posterior.
+)
 
 
 class Curves(Protocol):
@@ -74,8 +81,12 @@ class Evidence:
 
     def families(self, var_name: str | None = None) -> dict[str, pd.DataFrame]:
         """Return the rows of each family, or of those in the variable ``var_name``."""
-        return {
-            str(family): rows
-            for family, rows in self.rows.groupby("family", observed=True, sort=False)
-            if var_name in (None, family) or str(family).startswith(f"{var_name}[")
-        }
+        family = self.rows["family"]
+        names = [
+            x
+            for x in family.cat.categories
+            if var_name in (None, x) or x.startswith(f"{var_name}[")
+        ]
+        if len(family.cat.categories) == 1:  # A million rows are not worth a copy.
+            return dict.fromkeys(names, self.rows)
+        return {name: self.rows[family == name] for name in names}

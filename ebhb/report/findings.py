@@ -9,7 +9,7 @@ import pandas as pd
 from ..eb import EBFit
 from ..hb import HBFit
 from ..hb.diagnostics import CANNOT_TELL
-from . import discoveries, tolerances
+from . import discoveries, pairing, tolerances
 from .evidence import Evidence
 from .words import count, level, listing, method, number, percent, shorten, span
 
@@ -125,7 +125,7 @@ def _failures(evidence: Evidence, failures: dict[str, np.ndarray]) -> Iterator[s
         if marked["eb_mass"].max() > 1e-9:
             yield (
                 f"For {which}, the {level(evidence.ci_prob)} EB interval holds only "
-                f"{_range(marked['eb_mass'], _percent_for(evidence))} of the HB posterior."
+                f"{_masses(marked['eb_mass'], evidence.ci_prob)} of the HB posterior."
             )
     if np.any(failures.get("wide")):
         marked, which = chosen("wide")
@@ -135,6 +135,10 @@ def _failures(evidence: Evidence, failures: dict[str, np.ndarray]) -> Iterator[s
         marked, which = chosen("shifted")
         shifts = _range(marked["shift"].abs(), lambda x: number(x, 2))
         yield f"For {which}, the EB mean is {shifts} sd from the HB mean."
+    if np.any(failures.get("null")):
+        marked, which = chosen("null")
+        gaps = _range((marked["eb_null"] - marked["hb_null"]).abs(), "{:.2f}".format)
+        yield f"For {which}, the two probabilities of being exactly 0 differ by {gaps}."
 
 
 def _cause(short: pd.DataFrame) -> Iterator[str]:
@@ -150,7 +154,10 @@ def _cause(short: pd.DataFrame) -> Iterator[str]:
         float((short[x] / short["hb_sd"] ** 2).mean()) for x in ("var_hyper", "var_plugin")
     )
     noise = 6 * float((short["width_ratio_mcse"] / short["width_ratio"]).fillna(0).mean())
-    text = f"Of the HB variance of these groups, {percent(hyper)} is uncertainty about the hyperparameters, which EB ignores"
+    text = (
+        f"Where EB's intervals fall short, {percent(hyper)} of the HB variance is uncertainty "
+        "about the hyperparameters, which EB ignores"
+    )
     if plugin > max(noise, 0.02):
         yield f"{text}, and {percent(plugin)} is lost by plugging in their estimate."
     elif hyper > 0.02:
@@ -158,7 +165,9 @@ def _cause(short: pd.DataFrame) -> Iterator[str]:
 
 
 def _hyperprior(hb: HBFit, hyper: pd.DataFrame) -> Iterator[str]:
-    free = hyper[hyper["free"]]
+    if not len(hyper):
+        return
+    free = hyper[hyper["free"] & ~hyper["repeated"]]
     # Half an sd is ten Monte Carlo standard errors or more, in a fit that has converged.
     moved = free[(free["offset"].abs() > 0.5) & (free["pull"] / free["offset"] > 0.5)]
     if len(moved):
@@ -175,7 +184,7 @@ def _hyperprior(hb: HBFit, hyper: pd.DataFrame) -> Iterator[str]:
 def _corrections(evidence: Evidence, caveats: Mapping[str, str]) -> Iterator[str]:
     for name in evidence.corrections:
         if len(mass := evidence.rows[f"{name}_mass"].dropna()):
-            held = _range(mass, _percent_for(evidence))
+            held = _masses(mass, evidence.ci_prob)
             caveat = (
                 f" It {caveats[name][0].lower()}{caveats[name][1:]}"
                 if caveats[name].startswith("Ignores")
@@ -185,7 +194,7 @@ def _corrections(evidence: Evidence, caveats: Mapping[str, str]) -> Iterator[str
 
 
 def _advice(eb: EBFit, evidence: Evidence, failures: dict[str, np.ndarray]) -> str:
-    if eb.optimum is None:
+    if not pairing.is_parametric(eb):
         return (
             f"The {eb.estimator} estimate assumes no form for the prior, so that form may be "
             "driving HB's answer for these groups. Try a more flexible prior."
@@ -204,36 +213,35 @@ def _advice(eb: EBFit, evidence: Evidence, failures: dict[str, np.ndarray]) -> s
 def _discoveries(rows: pd.DataFrame, fdr: float) -> Iterator[str]:
     if "hb_null" not in rows:
         return
-    found = discoveries.discoveries(rows, fdr)
-    null, error = rows["hb_null"].dropna(), 3 * rows["hb_null_mcse"].dropna()
-    surely, maybe = (discoveries.selected(x, fdr) for x in (null + error, (null - error).clip(0)))
-    by_eb = discoveries.selected(rows["eb_null"].dropna(), fdr)
-    differing = null.index[
-        (by_eb & ~maybe & ~null.index.isin(found.index[found["hb"]])) | (surely & ~by_eb)
-    ]
-    text = (
-        f"At a false discovery rate of {level(fdr)}, EB finds {count(int(by_eb.sum()), 'effect')} "
-        f"and HB {found['hb'].sum():,}"
+    rows = rows.dropna(subset="hb_null")
+    null, error = rows["hb_null"], 3 * rows["hb_null_mcse"]
+    by_eb, by_hb, surely, maybe = (
+        discoveries.selected(x, fdr)
+        for x in (rows["eb_null"], null, null + error, (null - error).clip(0))
     )
-    if len(differing):
-        yield f"{text}; they disagree on {listing(differing.tolist())}."
-    elif (found["eb"] == found["hb"]).all():
-        yield f"{text}: the same list."
+    text = f"At a false discovery rate of {level(fdr)}, EB finds {count(by_eb.sum(), 'effect')}"
+    if len(differing := rows.index[(by_eb != by_hb) & (surely == maybe)]):
+        yield f"{text} and HB {by_hb.sum():,}; they disagree on {listing(differing.tolist())}."
     else:
-        yield f"At a false discovery rate of {level(fdr)}, EB finds {count(int(by_eb.sum()), 'effect')}, and HB's list is the same to within Monte Carlo error."
+        yield (
+            f"{text}, and so does HB"
+            + ", to within Monte Carlo error" * bool((by_eb != by_hb).any())
+            + "."
+        )
 
 
 def _heavy_tails(hyper: pd.DataFrame) -> Iterator[str]:
-    if len(hyper) and len(heavy := hyper.index[~hyper["sd_reliable"]]):
-        yield f"The HB sd of {listing(heavy.tolist())} is unreliable, as the tail is heavy: use quantiles."
+    if len(hyper) and len(heavy := hyper.index[~hyper["sd_reliable"] & ~hyper["repeated"]]):
+        yield f"Heavy tails make the HB sd of {listing(heavy.tolist())} unreliable."
 
 
 def _value(estimate: float) -> str:
     return {np.inf: "infinity", -np.inf: "minus infinity"}.get(estimate, f"{estimate:.3g}")
 
 
-def _percent_for(evidence: Evidence) -> Callable[[float], str]:
-    return lambda share: percent(share, 2 if evidence.ci_prob > 0.975 else int(share > 0.9))
+def _masses(mass: pd.Series, ci_prob: float) -> str:
+    decimals = 2 if ci_prob > 0.975 else int(mass.max() > 0.9)
+    return _range(mass, lambda share: percent(share, decimals))
 
 
 def _range(values: pd.Series, form: Callable[[float], str]) -> str:

@@ -92,7 +92,9 @@ def width(figure: Figure, evidence: Evidence, families: Families) -> None:
     """Show the width ratio and ``eb_mass`` against how much data each group has."""
     figure.set_figheight(5)
     axes = figure.subplots(2, sharex=True)
-    shown = {name: selection.representative(rows, _MOST_POINTS) for name, rows in families.items()}
+    shown = {
+        name: selection.representative(rows, _MOST_POINTS, 200) for name, rows in families.items()
+    }
     amounts = pd.concat(rows["amount"] for rows in shown.values())
     series = [("", "EB", style.EB)]
     colours = zip(evidence.corrections, style.OTHERS, strict=False)
@@ -120,14 +122,15 @@ def width(figure: Figure, evidence: Evidence, families: Families) -> None:
     for ax in axes:
         ax.ticklabel_format(axis="y", useOffset=False)
         ax.autoscale_view()
-    style.legend(figure, axes[0])
+    for handle in style.legend(figure, axes[0]).get_lines():
+        handle.set(alpha=1, markersize=5)
 
 
 def probabilities(figure: Figure, evidence: Evidence, families: Families) -> None:
     """Set each group's probability of not being 0 under EB against that under HB."""
     figure.set_figheight(4.6)
     ax = figure.subplots()
-    rows = pd.concat(families.values()).dropna(subset="eb_null")
+    rows = pd.concat(x[["eb_null", "hb_null"]] for x in families.values()).dropna()
     order = np.argsort(rows["hb_null"].to_numpy())
     # Those most likely to be real are few and matter most, so all of them are kept.
     rest = order[_MOST_POINTS // 2 :]

@@ -33,7 +33,7 @@ def group_names(structure: Structure, var_names: Sequence[str] | None = None) ->
     parents = {
         name: set(reading.parents(x))
         for name, x in reading.reported.items()
-        if name not in reading.free
+        if name not in reading.free and x.dtype.startswith("float")
     }
     chosen = {name: name for name in effects}
     for effect in filter(lambda x: x.discrete or is_offset(structure, x), structure.effects):
@@ -92,9 +92,9 @@ def own_data(
         raw = np.ravel(to_numpy(inputs, [space.express(expression)])(*values)[0])
         return np.where(np.isfinite(raw), raw, np.nan), amount[coordinates], unit
     for observation in structure.observations:
-        if observation.family == "Normal" and observation.parameters[0] is expression:
-            if observation.size == structure.graph.size(expression):
-                return observation.value.ravel(), np.nan, ""
+        direct = observation.family == "Normal" and observation.parameters[0] is expression
+        if direct and observation.size == structure.graph.size(expression):
+            return observation.value.ravel(), np.nan, ""
     if marginal is None or marginal.space.size > 2 * structure.rows:
         return np.nan, np.nan, ""
     if (coordinates := _coordinates(marginal, name)) is None:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ..results import Fit
-from . import diagnosis, html, selection, words
+from . import diagnosis, html, pairing, selection, words
 from .comparison import Comparison
 from .files import FilePath
 from .findings import GOOD_ENOUGH, NOT_GOOD_ENOUGH
@@ -29,6 +29,7 @@ def comparison_page(
 
     evidence = report.evidence
     table, note = _shown(report, min(_PAGE_ROWS, _MOST_CELLS // evidence.rows.shape[1]))
+    table = table[sorted(table, key=lambda name: name not in ("shift", "width_ratio", "eb_mass"))]
     meanings = {name: text for name, text in _MEANINGS.items() if name in table}
     meanings |= {name: f"{meanings[name]} (approximate)" for name in evidence.approximate}
     meanings |= {
@@ -42,7 +43,7 @@ def comparison_page(
         title=title or "Empirical and hierarchical Bayes, compared",
         tone={GOOD_ENOUGH: "good", NOT_GOOD_ENOUGH: "bad"}.get(report.verdict, "unsure"),
         findings=report.findings,
-        figures=list(plots.figures(evidence, report.eb.estimator in ("npmle", "robbins"))),
+        figures=list(plots.figures(evidence, not pairing.is_parametric(report.eb))),
         table=table,
         note=note,
         meanings=meanings,

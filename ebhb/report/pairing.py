@@ -11,6 +11,7 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 
 from ..eb import EBFit
+from ..eb.nonparametric import NonparametricFit
 from ..errors import DataError, Declined, ModelError
 from ..hb import HBFit
 from ..hb.support import support
@@ -79,7 +80,12 @@ def averaged(eb: EBFit, hb: HBFit, names: Sequence[str]) -> Averaged | None:
 
 def share_hyperparameters(eb: EBFit, hb: HBFit) -> bool:
     """Tell whether EB estimates the very hyperparameters that HB samples."""
-    return eb.optimum is not None and _shapes(eb.model("compare")) == _shapes(hb.model("compare"))
+    return is_parametric(eb) and _shapes(eb.model("compare")) == _shapes(hb.model("compare"))
+
+
+def is_parametric(eb: EBFit) -> bool:
+    """Tell whether EB uses the form of prior that the model gives."""
+    return not isinstance(eb, NonparametricFit)
 
 
 def _shapes(structure: Structure) -> dict[str, tuple[int, ...]]:

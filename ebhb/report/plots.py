@@ -96,16 +96,19 @@ def _drawing(
             }
             raise Declined(f"The {kind} plot needs {needs[kind]}, which this model lacks.")
         return partial(getattr(curve_plots, kind), evidence=evidence)
-    column = {"width": "eb_mass", "variance": "var_hyper", "probabilities": "hb_null"}.get(
-        kind, "hb_mean"
-    )
+    column = {
+        "width": "eb_mass",
+        "density": "eb_lower",
+        "variance": "var_hyper",
+        "probabilities": "hb_null",
+    }.get(kind, "hb_mean")
     if column not in rows or rows[column].isna().all():
         raise Declined(f"The {kind} plot needs the column {column}, which this comparison lacks.")
     if not (families := evidence.families(var_name)):
         known = ", ".join(evidence.families())
         raise ModelError(f"The table has no variable {var_name!r}. Choose from: {known}.")
     if kind == "density":
-        label = _label(pd.concat(families.values()), group)
+        label = _label(pd.concat(x[["gap"]] for x in families.values()), group)
         return partial(curve_plots.density, evidence=evidence, label=label)
     families = {name: x for name, x in families.items() if x[column].notna().any()} or families
     shown = dict(islice(families.items(), _MOST_FAMILIES))

@@ -8,14 +8,14 @@ LABELLED = 24  # As many labelled rows as fit on a page.
 
 def worst(rows: pd.DataFrame, count: int) -> np.ndarray:
     """Return the positions of the rows in which EB and HB differ most, worst first."""
-    return np.argsort(-rows["gap"].fillna(0).to_numpy(), kind="stable")[:count]
+    return rows["gap"].fillna(0).reset_index(drop=True).nlargest(count).index.to_numpy()
 
 
-def representative(rows: pd.DataFrame, count: int) -> pd.DataFrame:
-    """Return all rows if ``count`` allows, else the worst and others from across the range."""
+def representative(rows: pd.DataFrame, count: int, flagged: int = 8) -> pd.DataFrame:
+    """Return all rows if ``count`` allows, else the ``flagged`` worst and a spread of others."""
     if len(rows) <= count:
         return rows
-    chosen = worst(rows, count // 3)
+    chosen = worst(rows, min(flagged, count // 3))
     ranked = np.argsort(rows["hb_mean"].to_numpy(), kind="stable")
     others = ranked[~np.isin(ranked, chosen)]
     spread = others[np.linspace(0, len(others) - 1, count - len(chosen)).round().astype(int)]

@@ -18,12 +18,13 @@ from scipy import special
 import ebhb
 
 from ..eb import EBFit
+from ..eb.nonparametric import NonparametricFit
 from ..errors import DataError
 from ..hb import HBFit
 from ..hb.diagnostics import Diagnostics
 from ..marginal.describe import Hierarchy
 from ..results import Fit, Layout
-from . import selection
+from . import pairing, selection
 from .comparison import Comparison
 from .diagnosis import diagnose
 from .evidence import Evidence
@@ -36,6 +37,7 @@ type Groups = dict[str, xr.Dataset]
 
 _LEVELS = (0.5, 0.8, 0.89, 0.9, 0.95, 0.99, 0.999)
 _MOST_DRAWN_VALUES, _MOST_ELEMENTS_FOR_ALL_LEVELS = 10_000_000, 50_000
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (EBFit, NonparametricFit, HBFit)}
 _PLAIN_FIELDS = {
     "EBFit": ("log_marginal", "at_boundary", "held", "estimator", "integration", "notes"),
     "HBFit": ("sampler", "kernel", "hyperpriors", "attempts", "interrupted"),
@@ -103,18 +105,24 @@ def _comparison_groups(report: Comparison) -> Groups:
     shown = [selection.representative(x, selection.LABELLED) for x in evidence.families().values()]
     labels = [evidence.rows.index[i] for i in selection.worst(evidence.rows, 1)]
     labels = list(dict.fromkeys([*labels, *(label for x in shown[:4] for label in x.index)]))
+    labels = labels if "eb_lower" in evidence.rows else []
     densities = [curves.density(label) for label in labels]
     parts = {
         "rows": _from_frame(evidence.rows),
         "hyper_rows": _from_frame(evidence.hyper),
         "hyper": curves.hyper,
         "conditional": curves.conditional,
-        "priors": curves.priors,
+        "priors": curves.priors if _wants_priors(report) else xr.Dataset(),
         "densities": xr.concat(densities, pd.Index(labels, name="group", dtype=object))
         if labels
         else xr.Dataset(),
     }
     return groups | {f"ebhb/report/{name}": part for name, part in parts.items()}
+
+
+def _wants_priors(report: Comparison) -> bool:
+    """Drawing a new group draws them all, which is slow for very many and seldom needed."""
+    return len(report.evidence.rows) <= 5000 or not pairing.is_parametric(report.eb)
 
 
 def _comparison(tree: xr.DataTree) -> Comparison:
@@ -137,6 +145,7 @@ def _fit_groups(fit: Any, home: str, arviz_home: str, ci_prob: float) -> Groups:
     else:
         room = _MOST_DRAWN_VALUES / prod(posterior.size)
         drawn = [x for x in sizes if sum(sizes.values()) <= room or sizes[x] <= room / len(sizes)]
+        drawn = drawn if getattr(fit, "estimator", "") != "robbins" else []
         levels = {ci_prob, 0.95, *_LEVELS * (sum(sizes.values()) <= _MOST_ELEMENTS_FOR_ALL_LEVELS)}
         tails = special.ndtri([(1 + x) / 2 for x in levels])
         scores = np.sort([*tails, *-tails])
@@ -144,7 +153,7 @@ def _fit_groups(fit: Any, home: str, arviz_home: str, ci_prob: float) -> Groups:
     record = {name: getattr(fit, name) for name in (*_PLAIN_FIELDS[kind], "random_seed")}
     groups = {
         home: _record(
-            kind=kind,
+            kind=type(fit).__name__,
             fields=record,
             hierarchy=asdict(fit.hierarchy),
             size=posterior.size,
@@ -158,6 +167,8 @@ def _fit_groups(fit: Any, home: str, arviz_home: str, ci_prob: float) -> Groups:
             arviz_home + name: x.to_dataset() for name, x in fit.to_datatree(drawn).children.items()
         },
     }
+    if getattr(fit, "prior", None) is not None:
+        groups[f"{home}/prior"] = _from_frame(fit.prior.rename(str))
     if kind == "HBFit":
         groups[f"{home}/hyper_draws"] = fit.hyper_draws["posterior"].to_dataset()
     return {name: _storable(group) for name, group in groups.items()}
@@ -196,11 +207,18 @@ def _fit(node: xr.DataTree, arviz: xr.DataTree) -> Any:
     posterior = StoredPosterior(
         laws, shapes, record["size"], _arrays(data["posterior"]), diagnostics
     )
-    fit = (EBFit if draws is None else HBFit)(
+    if "prior" in node.children:
+        own["prior"] = _to_frame(node["prior"]).reset_index(drop=True)
+    fit = _KINDS[record["kind"]](
         hierarchy=Hierarchy(**record["hierarchy"]), layout=layout, posterior=posterior, **own
     )
     # These are cached properties, which would otherwise be worked out from the model.
-    vars(fit).update({name: data[name] for name in ("mean", "sd", *_SUMMARIES[record["kind"]])})
+    vars(fit).update(
+        {
+            name: data[name]
+            for name in ("mean", "sd", *_SUMMARIES["EBFit" if draws is None else "HBFit"])
+        }
+    )
     return fit
 
 

@@ -39,13 +39,11 @@ class StoredLaw(Law):
         nearest = np.abs(self.scores - z).argmin()
         if abs(self.scores[nearest] - z) < 1e-9:
             return self.quantiles[nearest]
-        if (
-            len(self.scores) < 5
-            or abs(z) > self.scores.max()
-            or not np.isfinite(self.quantiles).all()
-        ):
+        if len(self.scores) < 8 or abs(z) > self.scores.max():
             raise needs_model("An interval with this probability")
-        return interpolate.PchipInterpolator(self.scores, self.quantiles)(z)
+        finite = np.isfinite(self.quantiles).all(0)
+        curve = interpolate.PchipInterpolator(self.scores, np.where(finite, self.quantiles, 0.0))
+        return np.where(finite, curve(z), self.quantiles[nearest])
 
     def cdf(self, x: Array) -> Array:
         raise needs_model("A posterior probability")

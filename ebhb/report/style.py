@@ -11,6 +11,7 @@ import matplotlib as mpl
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 EB, HB, RAW = "#D55E00", "#0072B2", "#6B6B6B"
@@ -85,14 +86,14 @@ def encode(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def legend(figure: Figure, *axes: Axes) -> None:
+def legend(figure: Figure, *axes: Axes) -> Legend:
     """Put one legend above the figure, with each label of ``axes`` once."""
     entries: dict[str, Artist] = {}
     for ax in axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     columns = len(entries) if sum(len(label) + 7 for label in entries) < 75 else 2
-    figure.legend(
+    return figure.legend(
         entries.values(), entries, loc="outside upper center", ncols=columns, columnspacing=1.2
     )
 

@@ -20,6 +20,8 @@ from . import groups, pairing, tolerances
 
 type Columns = dict[str, Array]
 
+_OF_INTERVALS = ("eb_lower", "eb_upper", "width_ratio", "eb_mass")
+
 
 def group_rows(
     eb: EBFit,
@@ -46,7 +48,10 @@ def group_rows(
         columns["raw"], columns["amount"], unit = _own_data(eb, hb, name)
         units.add(unit)
         parts.append(pd.DataFrame(columns, hb.layout.labels(name), copy=False))
-    rows = pd.concat(parts) if parts else pd.DataFrame(columns=_REQUIRED, dtype=float)
+    parts = parts or [pd.DataFrame(columns=_REQUIRED, dtype=float)]
+    rows = pd.concat(parts) if len(parts) > 1 else parts[0]
+    if len(rows) and rows["eb_lower"].isna().all():  # Robbins's formula gives no intervals.
+        rows = rows.drop(columns=[x for x in rows if x.startswith(_OF_INTERVALS)])
     rows["family"] = groups.families(hb.layout, names)
     rows["gap"] = tolerances.gap(rows, ci_prob)
     if len(units) == 1 and rows["amount"].notna().all() and rows["amount"].nunique() > 1:
@@ -66,8 +71,7 @@ def _posteriors(eb: EBFit, hb: HBFit, name: str, intervals: Mapping[str, xr.Data
     c: Columns = {}
     for side, fit in (("eb", eb), ("hb", hb)):
         c[f"{side}_mean"], c[f"{side}_sd"] = _flat(fit.mean, name), _flat(fit.sd, name)
-        if name in intervals[side]:
-            c[f"{side}_lower"], c[f"{side}_upper"] = _ends(intervals[side], name)
+        c[f"{side}_lower"], c[f"{side}_upper"] = _ends(intervals[side], name)
     c["shift"] = _ratio(c["eb_mean"] - c["hb_mean"], c["hb_sd"], 0.0)
     c["width_ratio"] = _ratio(c["eb_upper"] - c["eb_lower"], c["hb_upper"] - c["hb_lower"], 1.0)
     mass, error = hb.mass(hb.posterior.law(name), c["eb_lower"], c["eb_upper"])
@@ -78,6 +82,8 @@ def _posteriors(eb: EBFit, hb: HBFit, name: str, intervals: Mapping[str, xr.Data
     c["eb_mass"] = np.clip(mass, 0.0, 1.0)
     c["eb_mass_mcse"] = np.sqrt(error**2 + noise * np.abs(mass * (1 - mass)))
     c["shift_mcse"] = np.sqrt(_ratio(_flat(hb.mcse, name), c["hb_sd"], 0.0) ** 2 + noise)
+    if isinstance(hb.posterior.law(name), Sampled):  # Draws that never vary measure no sd.
+        c["shift_mcse"][c["hb_sd"] == 0] = np.inf
     # A width is a little noisier than an sd: by 1.35 for a normal's 95% interval.
     relative = 1.35 * np.sqrt(_ratio(_flat(hb.mcse_sd, name), c["hb_sd"], 0.0) ** 2 + noise / 2)
     c["width_ratio_mcse"] = c["width_ratio"] * relative
@@ -116,8 +122,9 @@ def _null_probabilities(eb: EBFit, hb: HBFit, name: str) -> Columns:
 
 
 def _own_data(eb: EBFit, hb: HBFit, name: str) -> tuple:
-    if eb.optimum is not None and eb.marginal is not None:
-        return groups.own_data(eb.marginal.structure, eb.marginal, eb.optimum.near, name)
+    if pairing.is_parametric(eb):
+        marginal, optimum = eb.fitted("compare")
+        return groups.own_data(marginal.structure, marginal, optimum.near, name)
     structure = hb.model("compare")
     typical = {x: np.median(draws, 0) for x, draws in pairing.hyper_values(hb).items()}
     return groups.own_data(structure, hb.marginal, structure.hyper.point(typical), name)
@@ -126,7 +133,7 @@ def _own_data(eb: EBFit, hb: HBFit, name: str) -> tuple:
 def hyper_rows(eb: EBFit, hb: HBFit, ci_prob: float) -> pd.DataFrame:
     """Return each hyperparameter's estimate beside its posterior, Deterministics included."""
     posterior, structure = hb.hyper_draws["posterior"], hb.model("compare")
-    shared = eb.optimum is not None
+    shared = pairing.is_parametric(eb) or any(name in eb.hyper for name in posterior.data_vars)
     log_prior, judged = _log_hyperprior(hb), hb.diagnostics.table
     parts = []
     for name in map(str, posterior.data_vars):
@@ -151,7 +158,18 @@ def hyper_rows(eb: EBFit, hb: HBFit, ci_prob: float) -> pd.DataFrame:
         part["offset"], part["pull"] = _offset_and_pull(draws, estimate, log_prior)
         varies = np.ptp(draws, axis=0) > 1e-12 * np.abs(median)
         parts.append(part[varies | (name in structure.fixed)])
-    return pd.concat(parts) if parts else pd.DataFrame(columns=["eb_estimate", "variable", "free"])
+    if not parts:
+        return pd.DataFrame(columns=["variable", "free", "basic", "repeated"])
+    table = pd.concat(parts)
+    # The entries of a Cholesky factor mean little, so its sds and correlations stand in for it.
+    packed = {x.name for x in structure.hyper.variables if x.family == "LKJCholeskyCov"}
+    reading = structure.reading
+    of_packed = [x for x in posterior.data_vars if {*reading.parents(reading.reported[x])} & packed]
+    entries = table["variable"].isin(packed).to_numpy()
+    copies = table.duplicated(["hb_mean", "hb_sd", "hb_median"], keep="last") & ~table["free"]
+    table["repeated"] = entries | (copies & (table["hb_sd"] > 0))
+    table["basic"] = ~table["repeated"] & (table["free"] | table["variable"].isin(of_packed))
+    return table
 
 
 def _log_hyperprior(hb: HBFit) -> Array:

@@ -17,13 +17,13 @@ _ALL_ROWS, _WORST_ROWS, _HYPER_ROWS = 20, 8, 12
 
 def as_text(evidence: Evidence, findings: Sequence[str]) -> str:
     """Return the headline, the tables and the findings."""
-    blocks = [_fill(findings[0])]
+    blocks = [fill(findings[0])]
     if len(evidence.rows):
         blocks.append(_groups(evidence))
     if len(evidence.hyper):
         blocks.append(_hyperparameters(evidence))
-    blocks.append("\n".join(_fill(finding, "- ") for finding in findings[1:]))
-    blocks.append("\n".join(_fill(evidence.settings[side], f"{side}: ") for side in ("EB", "HB")))
+    blocks.append("\n".join(fill(finding, "- ") for finding in findings[1:]))
+    blocks.append("\n".join(fill(evidence.settings[side], f"{side}: ") for side in ("EB", "HB")))
     return "\n\n".join(filter(None, blocks))
 
 
@@ -52,7 +52,7 @@ def _groups(evidence: Evidence) -> str:
         notes.append("EB mass is the HB probability inside the EB interval.")
     table = _aligned(shown.index, columns)
     if len(shown) == len(rows):
-        return "\n".join([table, *map(_fill, notes)])
+        return "\n".join([table, *map(fill, notes)])
     summarised = [x for x in ("shift", "width_ratio", "eb_mass") if x in rows]
     quantiles = rows[summarised].quantile([0, 0.05, 0.5, 0.95, 1], interpolation="nearest")
     titles = ("least", "5%", "median", "95%", "most")
@@ -65,13 +65,13 @@ def _groups(evidence: Evidence) -> str:
             _aligned(summarised, summary),
             f"\nThe {len(shown)} in which EB and HB differ most (.table has all):",
             table,
-            *map(_fill, notes),
+            *map(fill, notes),
         ]
     )
 
 
 def _hyperparameters(evidence: Evidence) -> str:
-    shown = evidence.hyper.head(_HYPER_ROWS)
+    shown = evidence.hyper[~evidence.hyper["repeated"]].head(_HYPER_ROWS)
     text = shown.select_dtypes(float).map(words.number)
     text.loc[~shown["sd_reliable"], "hb_sd"] += "?"
     columns = {
@@ -82,8 +82,8 @@ def _hyperparameters(evidence: Evidence) -> str:
     columns |= {("HB", title): text[f"hb_{title}"].tolist() for title in ("median", "sd")}
     interval = f"{words.level(evidence.ci_prob)} interval"
     columns["HB", interval] = _intervals(text["hb_lower"].tolist(), text["hb_upper"].tolist())
-    more = len(evidence.hyper) - len(shown)
-    return _aligned(shown.index, columns) + f"\n(and {more:,} more in .hyper_table)" * (more > 0)
+    more = (~evidence.hyper["repeated"]).sum() - len(shown)
+    return _aligned(shown.index, columns) + f"\n(and {more:,} more in .hyper_table)" * bool(more)
 
 
 def _common_format(rows: pd.DataFrame) -> tuple[float, Callable[[float], str]]:
@@ -95,7 +95,9 @@ def _common_format(rows: pd.DataFrame) -> tuple[float, Callable[[float], str]]:
     unit = 1.0 if largest == 0 or 0.01 < largest < 1e5 else 1e3 ** np.floor(np.log10(largest) / 3)
     room = 6 - np.floor(np.log10(max(largest / unit, 1.0))) - 2
     decimals = int(np.clip(1 - np.floor(np.log10(typical / unit)), 0, max(room, 0)))
-    return unit, lambda x: f"{x / unit:z.{decimals}f}" if abs(x) < 1e6 * unit else f"{x / unit:.0e}"
+    return float(
+        unit
+    ), lambda x: f"{x / unit:z.{decimals}f}" if abs(x) < 1e6 * unit else f"{x / unit:.0e}"
 
 
 def _intervals(lower: list[str], upper: list[str]) -> list[str]:
@@ -134,5 +136,6 @@ def _columns(columns: dict[tuple[str, str], list[str]], gap: str) -> list[str]:
     return [gap.join(line) for line in zip(*blocks, strict=True)]
 
 
-def _fill(sentence: str, lead: str = "") -> str:
+def fill(sentence: str, lead: str = "") -> str:
+    """Wrap a sentence for a terminal, indented under its ``lead``."""
     return textwrap.fill(sentence, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))

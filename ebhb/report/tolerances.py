@@ -1,11 +1,14 @@
 """When a difference between EB and HB matters, and when it is more than Monte Carlo error."""
 
+from functools import reduce
+
 import numpy as np
 import pandas as pd
 
 MISS = 0.5  # An interval may miss half as often again as it claims: 92.5% passes for 95%.
 SHIFT = 0.25  # In HB standard deviations.
 WIDTH = 0.25
+NULL = 0.1  # In the probability of being exactly 0.
 
 
 def least_mass(ci_prob: float) -> float:
@@ -15,11 +18,11 @@ def least_mass(ci_prob: float) -> float:
 
 def gap(rows: pd.DataFrame, ci_prob: float) -> pd.Series:
     """Return each row's largest difference, as a multiple of what is tolerated."""
-    return pd.concat([x for x, _ in _differences(rows, ci_prob).values()], axis=1).max(axis=1)
+    return reduce(np.fmax, (size for size, _ in _differences(rows, ci_prob).values()))
 
 
 def failures(rows: pd.DataFrame, ci_prob: float) -> dict[str, np.ndarray]:
-    """Mark the rows whose EB interval is ``short`` or ``wide``, or whose mean is ``shifted``.
+    """Mark the rows in which EB is ``short`` or ``wide``, ``shifted``, or off in ``null``.
 
     A row is marked when it is two Monte Carlo standard errors past the tolerance, and its
     difference is larger than noise would make the largest among so many rows.
@@ -44,4 +47,9 @@ def _differences(rows: pd.DataFrame, ci_prob: float) -> dict[str, tuple[pd.Serie
         # An interval that ends on a point mass jumps in width, so its sd must be wider too.
         wider = np.fmin(rows["width_ratio"], rows["eb_sd"] / rows["hb_sd"] * (1 + WIDTH / 2))
         found["wide"] = (wider - 1) / WIDTH, rows["width_ratio_mcse"] / WIDTH
+    if "eb_null" in rows:
+        found["null"] = (
+            (rows["eb_null"] - rows["hb_null"]).abs() / NULL,
+            rows["hb_null_mcse"] / NULL,
+        )
     return found

@@ -21,8 +21,10 @@ def cell(value: object) -> str:
     """Format any entry of a table."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
-    if isinstance(value, int | np.integer):
-        return f"{value:,}"
+    if isinstance(value, int | np.integer) or (
+        isinstance(value, float) and abs(value) < 1e7 and value.is_integer()
+    ):
+        return f"{value:z,.0f}"
     return number(float(value), 4) if isinstance(value, float | np.floating) else str(value)
 
 
