@@ -16,7 +16,7 @@ from .mode import Mode
 _HEAVY = {"Pareto", "Cauchy", "HalfCauchy", "StudentT", "HalfStudentT", "InvGamma"}
 # A density that falls as 1/t, the slowest that does not integrate, drops by log 2 from t to 2t.
 _IMPROPER_DROP = 0.75
-_DOUBTFUL_DROP = 2.0
+_DOUBTFUL_DROP = 1.1
 
 
 @dataclass

@@ -19,6 +19,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 from pytensor.tensor.variable import TensorConstant
+from scipy import sparse
 
 from .operations import Array, kind, operation
 
@@ -179,6 +180,8 @@ class Graph:
                 result = operation(node)(*(_value(x) for x in inputs))
             values = result if len(node.outputs) > 1 else [result]
             return [_like(x, value) for x, value in zip(node.outputs, values, strict=True)]
+        if name in ("StructuredDot", "Dot") and sparse.issparse(getattr(inputs[0], "data", None)):
+            return [self.fold(_sparse_product(inputs[0].data, inputs[1]), inputs[1])]
         if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
             return node.outputs
         if isinstance(op, OpFromGraph):
@@ -203,6 +206,18 @@ class Graph:
                 guard = pt.switch(condition, 0.0, -np.inf)
                 density = self.fold(density + guard, density, condition)
         return density
+
+
+def _sparse_product(matrix: Any, dense: Variable) -> Variable:
+    """Write a product with a constant sparse matrix as indexing, which the readers understand."""
+    matrix = sparse.csr_array(matrix)
+    counts = np.diff(matrix.indptr)
+    weights = matrix.data.reshape(-1, *[1] * (dense.ndim - 1))
+    products = dense[matrix.indices] * weights
+    if (counts == 1).all():
+        return products
+    total = pt.zeros((len(counts), *dense.shape[1:]))
+    return total[np.repeat(np.arange(len(counts)), counts)].inc(products)
 
 
 def _conjuncts(conditions: Iterable[Variable]) -> Iterator[Variable]:

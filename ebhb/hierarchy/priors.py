@@ -31,7 +31,7 @@ def standardised(graph: Graph, effect: Free) -> tuple[Variable, Variable, Variab
         value = effect.parameters[0] * effect.transform.backward(z)
     elif family == "MvNormal":
         mean, covariance = effect.parameters
-        value = mean + (_root(covariance) @ z[..., None])[..., 0]
+        value = mean + _correlated(graph, covariance, z)
     else:
         *others, location, scale = effect.parameters
         value = z if _equals(scale, 1) else scale * z
@@ -47,21 +47,37 @@ def _equals(variable: Variable, number: float) -> bool:
     return isinstance(variable, Constant) and bool(np.all(variable.data == number))
 
 
-def _root(covariance: Variable) -> Variable:
-    """Return a square root of `covariance`: its own factor L if it was written as L @ L.T.
-
-    That factor stays valid where the covariance is singular.
-    """
-    inner = covariance
-    while kind(inner.owner) == "DimShuffle" and inner.owner.op.is_left_expand_dims:
-        inner = inner.owner.inputs[0]
-    if kind(inner.owner) == "Dot":
-        left, right = inner.owner.inputs
+def _correlated(graph: Graph, covariance: Variable, z: Variable) -> Variable:
+    """Return z times a square root of `covariance`, keeping what structure the user wrote."""
+    while kind(covariance.owner) == "DimShuffle" and covariance.owner.op.is_left_expand_dims:
+        covariance = covariance.owner.inputs[0]
+    inverted = kind(covariance.owner) == "MatrixInverse"
+    written = covariance.owner.inputs[0] if inverted else covariance
+    if kind(written.owner) == "Mul" and written.ndim == 2:
+        shape = graph.shape(written)
+        known = [
+            x for x in written.owner.inputs if isinstance(x, Constant) and x.data.shape == shape
+        ]
+        rest = [x for x in written.owner.inputs if x not in known]
+        power = -0.5 if inverted else 0.5
+        if len(known) == 1 and np.count_nonzero(known[0].data) == np.count_nonzero(
+            np.diag(known[0].data)
+        ):
+            parts = [
+                x.ravel() if 1 in graph.shape(x) else pt.diagonal(x) for x in written.owner.inputs
+            ]
+            return z * pt.mul(*parts) ** power
+        if len(known) == 1 and all(graph.size(x) == 1 for x in rest):
+            # A kinship matrix times a variance: the factor is found once, and may be singular.
+            values, vectors = np.linalg.eigh(known[0].data)
+            return (z @ (vectors * values.clip(0) ** power).T) * pt.mul(1.0, *rest).sum() ** power
+    if kind(covariance.owner) == "Dot":
+        # The user's own factor stays valid where the covariance is singular.
+        left, right = covariance.owner.inputs
         transposed = kind(right.owner) == "DimShuffle" and right.owner.op.is_matrix_transpose
-        square = left.type.shape[-1] == left.type.shape[-2] is not None
-        if transposed and square and right.owner.inputs[0] is left:
-            return left
-    return pt.linalg.cholesky(inner)
+        if transposed and right.owner.inputs[0] is left and len(set(graph.shape(left)[-2:])) == 1:
+            return (left @ z[..., None])[..., 0]
+    return (pt.linalg.cholesky(covariance) @ z[..., None])[..., 0]
 
 
 def missing_constant(effect: Free) -> float:

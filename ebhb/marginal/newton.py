@@ -128,7 +128,7 @@ def climb(
         gain = state.gradient @ step / 2
         curvature = np.abs(np.diag(state.information))
         state.steepest = np.maximum(state.steepest, curvature)
-        huge = (bounded & (state.point > _HUGE_SHAPE) & (step > 0.2)).any()
+        huge = (bounded & (state.point > np.maximum(_HUGE_SHAPE, start + 4)) & (step > 0.2)).any()
         if huge and not (stable or state.runaway) and gain < 1e-5 * (1 + abs(state.value)):
             ray = bounded * np.round(2 * step / step[bounded].max()) / 2
             far = objective.value(state.point + 100.0 * ray)
@@ -142,7 +142,7 @@ def climb(
             stalled = not _step(objective, state, axes, bounded)
             fresh, age = fresh and stalled, age + 1
         if stalled and fresh:
-            state.converged = gain < max(1e-6, 100 * noise(state.value))
+            state.converged = gain < max(1e-6, tolerance, 100 * noise(state.value))
             firm = (curvature > np.where(bounded, 1e-2, 1e-3 * state.steepest)).all()
             if not estimated or (state.converged and firm):
                 return state
