@@ -35,16 +35,8 @@ _SEARCHES: dict[str, Search] = {
     "james_stein": partial(_closed, james_stein),
     "penalized": penalized,
 }
-ESTIMATORS = (
-    "ml",
-    "reml",
-    "moments",
-    "paule_mandel",
-    "james_stein",
-    "penalized",
-    "npmle",
-    "robbins",
-)
+NONPARAMETRIC = ("npmle", "robbins")
+ESTIMATORS = ("ml", "reml", "moments", "paule_mandel", "james_stein", "penalized", *NONPARAMETRIC)
 
 
 def estimate(

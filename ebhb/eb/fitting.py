@@ -11,7 +11,7 @@ from ..hierarchy.reported import reported_names
 from ..hierarchy.structure import Structure
 from ..marginal.choose import choose
 from ..results import seed_from
-from .estimators import ESTIMATORS, estimate
+from .estimators import ESTIMATORS, NONPARAMETRIC, estimate
 from .result import EBFit
 
 
@@ -74,7 +74,7 @@ def fit(
     structure = Structure.of(model, effects, potentials, fixed)
     if grid is not None and estimator != "npmle":
         raise ModelError(f"grid= is for estimator='npmle', not {estimator!r}.")
-    if estimator in ("npmle", "robbins"):
+    if estimator in NONPARAMETRIC:
         # Imported here because it brings numba kernels with it.
         from .nonparametric import npmle, robbins
 

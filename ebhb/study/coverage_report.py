@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .tallies import Coverage
 
 _MOST_GROUP_ROWS = 200
+_SHARES = ["coverage", "coverage_se", "boundary"]
 _COLUMNS = (
     "Coverage is the share of intervals that held the true effect. Its standard error takes each "
     "data set as one observation. Boundary is the share of fits whose estimate was on one."
@@ -58,7 +59,7 @@ def text(study: "Coverage") -> str:
     """Return the study for a terminal."""
     shown = study.table.reset_index().astype({"method": object})
     formats = dict.fromkeys(study.table.index.names[1:], "{:g}".format)
-    formats |= dict.fromkeys(("coverage", "coverage_se", "boundary"), "{:.3f}".format)
+    formats |= dict.fromkeys(_SHARES, "{:.3f}".format)
     formats |= dict.fromkeys(("width", "rmse"), words.number)
     table = shown.to_string(index=False, formatters=formats, na_rep="-", max_rows=60)  # type: ignore[arg-type]
     facts = [fill(value, f"{name}: ") for name, value in _facts(study).items()]
@@ -104,7 +105,10 @@ def page(
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
-    return table.reset_index().set_index("method").rename(index=title_of)
+    flat = table.reset_index().set_index("method").rename(index=title_of)
+    for name in flat.columns.intersection(_SHARES):
+        flat[name] = flat[name].map("{:.3f}".format).replace("nan", "-")
+    return flat
 
 
 def _headline(study: "Coverage") -> str:
@@ -143,10 +147,8 @@ def _verdict(study: "Coverage", method: str, rows: pd.DataFrame) -> str:
     if _short(study, rows).any():
         worst = rows.iloc[int(shares.argmin())]
         at = f", and least at {where(rows.index, worst.name)}" if len(rows) > 1 else ""
-        edge = f"{words.percent(worst['boundary'])} of its fits{' there' * bool(at)}"
-        return f"{start}, short of {nominal}{at}." + (
-            f" {edge} are on a boundary." if worst["boundary"] >= 0.01 else ""
-        )
+        edge = f", with {words.percent(worst['boundary'])} of fits on a boundary"
+        return f"{start}, short of {nominal}{at}{edge * bool(worst['boundary'] >= 0.01)}."
     if not (rows["coverage_se"] < (1 - study.ci_prob) / 2).all() or study.replications < 30:
         return f"{start}; more replications are needed to tell that from {nominal}."
     if (shares - 2.5 * rows["coverage_se"] > study.ci_prob).all():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special
 
-from ..eb.estimators import estimate
+from ..eb.estimators import NONPARAMETRIC, estimate
 from ..eb.limits import principal_axes
 from ..eb.result import EBFit
 from ..errors import Declined, Error
@@ -45,6 +45,10 @@ def for_eb(fit: EBFit, rows: Rows, exact: bool, shown: bool) -> HeldOut:
     Leaving out a row whose log density has the slope s moves the estimate by -H⁻¹s, and so lowers
     that log density by s'H⁻¹s.
     """
+    if fit.estimator in NONPARAMETRIC:
+        raise Declined(
+            f"loo refits a prior's parameters, and estimator={fit.estimator!r} has none."
+        )
     optimum = fit.fitted("loo")[1]
     marginal = _marginal(fit.model("loo"), fit.integration)
     found = HeldOut(np.full(rows.count, np.nan), np.arange(rows.count), notes=_caveat(marginal))

@@ -19,7 +19,7 @@ from ..marginal.posterior import Averaged
 from ..marginal.tilted import Tilted
 
 MOST_DIMENSIONS = 3
-_STEPS = {1: (0.1, 0.25), 2: (0.35, 0.7), 3: (0.7, 1.0)}  # For cheap and for dear marginals.
+_STEPS = {1: (0.1, 0.25), 2: (0.25, 0.7), 3: (0.7, 1.0)}  # For cheap and for dear marginals.
 _DEAR = 300
 _RADII = (3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0)  # The last is 90 standard deviations out.
 _STRETCH = 2.0

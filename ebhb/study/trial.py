@@ -10,7 +10,7 @@ import numpy as np
 from ..checkpoint import Outcome
 from ..eb.corrections import BOOTSTRAPS, CORRECTIONS
 from ..eb.corrections.corrected import Corrected, Plug, between_scores, score
-from ..eb.estimators import ESTIMATORS, estimate
+from ..eb.estimators import ESTIMATORS, NONPARAMETRIC, estimate
 from ..eb.result import PluggedIn
 from ..errors import ConvergenceError, Declined, Error, ModelError
 from ..hb.fitting import sample
@@ -52,6 +52,8 @@ class Method:
                 f"eb, hb; an estimator ({', '.join(ESTIMATORS)}); a correction "
                 f"({', '.join(CORRECTIONS)}); or one of each, as in 'reml+prasad_rao'."
             )
+        if first in NONPARAMETRIC and correction:
+            raise ModelError(f"{first!r} estimates no parameters for {correction!r} to allow for.")
         return cls(first, correction or None)
 
 
@@ -90,7 +92,8 @@ class Trial:
     def __init__(self, design: Design):
         self.design, self.simulator = design, design.simulator()
         estimators = {method.estimator for method in design.methods.values()}
-        self.for_eb = choose(design.structure, design.integration)[0] if any(estimators) else None
+        parametric = estimators - {None, *NONPARAMETRIC}
+        self.for_eb = choose(design.structure, design.integration)[0] if parametric else None
         self.for_hb = exact_marginal(design.for_hb) if None in estimators else None
 
     def __call__(self, number: int) -> Outcome:
@@ -107,6 +110,8 @@ class Trial:
             try:
                 if method.estimator is None:
                     found, boundary = self._summary(self._hb(data, seed)), False
+                elif method.estimator in NONPARAMETRIC:
+                    found, boundary = self._nonparametric(method.estimator, data, seed), False
                 else:
                     if method.estimator not in plugs:
                         plugs[method.estimator] = self._eb(method.estimator, data, seed)
@@ -116,7 +121,10 @@ class Trial:
                     boundary = on_edge if found.boundary is None else found.boundary
                 lower, upper = np.concatenate([found.bounds[x] for x in design.names]).T
                 means = np.concatenate([found.estimates[x] for x in design.names])
-                if np.isnan([lower, upper, means]).any():
+                # Robbins's formula gives estimates alone.
+                if np.isnan(
+                    means if method.estimator == "robbins" else [lower, upper, means]
+                ).any():
                     raise ConvergenceError("An interval is undefined.")
             except (Error, np.linalg.LinAlgError) as error:
                 # A method that does not apply to the design is a mistake, and no finding.
@@ -124,7 +132,7 @@ class Trial:
                     raise
                 failures[label] = str(error)
                 continue
-            hits = (lower <= truth) & (truth <= upper)
+            hits = np.where(np.isnan(lower), np.nan, (lower <= truth) & (truth <= upper))
             row[:] = np.hstack([boundary, hits, upper - lower, means - truth])
         return Outcome(rows.ravel(), failures)
 
@@ -136,6 +144,18 @@ class Trial:
         marginal, optimum = estimate(marginal, estimator, approximate=approximate)
         covariance = partial(exact_covariance, optimum, marginal.structure.hyper.bounded)
         return Plug(PluggedIn(marginal, names, optimum, seed), names, estimator, covariance)
+
+    def _nonparametric(self, estimator: str, data: Mapping[str, Array], seed: int) -> Corrected:
+        # Imported here because it brings numba kernels with it.
+        from ..eb.nonparametric import npmle, robbins
+
+        structure, names = self.design.structure.with_data(data), self.design.names
+        try:
+            if estimator == "robbins":
+                return self._summary(robbins(structure, names, seed).posterior)
+            return self._summary(npmle(structure, names, 500, seed).posterior)
+        except ModelError as error:
+            raise Declined(str(error)) from error
 
     def _corrected(self, plug: Plug, correction: str | None) -> Corrected:
         if correction is None:

@@ -26,7 +26,7 @@ def candidates(structure: Structure, estimator: str) -> Iterator[Structure]:
         shape = graph.shape(variable)
         if graph.symbols(variable).isdisjoint(effects) or not 1 < graph.size(variable) <= limit:
             continue
-        symbol = value = pt.tensor(name, shape=shape)
+        symbol = value = pt.TensorType("float64", shape)(name)
         if not exchangeable(structure, name, shape.index(max(shape))):
             # Covariates in a prior's location or scale stay, and its shape is set free.
             form = standardised(graph, reading.free[name]) if name in reading.free else None

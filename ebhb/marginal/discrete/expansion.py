@@ -71,7 +71,7 @@ class Expanded(EffectSpace):
 
         def free(suffix: str, rv: Variable) -> Free:
             name = f"{effect.name}_{suffix}"
-            symbol = pt.tensor(name, dtype=rv.dtype, shape=shape)
+            symbol = pt.TensorType(rv.dtype, shape)(name)
             return Free(name, rv, shape, symbol, _default_transform(rv.owner.op, rv))
 
         label = free("class", graph.fold(pm.DiscreteUniform.dist(0, count - 1, shape=shape)))

@@ -1,0 +1,105 @@
+"""Cross-validation against refitting, and its shortcut against removing each row."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from matplotlib import pyplot
+from scipy import special, stats
+
+import ebhb
+from ebhb.study.predictive import Rows, by_conditionals, by_removal
+from tests import reference
+from tests.study.designs import Y, flat_schools, schools_on_a_grid
+
+
+def counts(groups, rows, seed=0):
+    rng = np.random.default_rng(seed)
+    group, exposure = np.repeat(np.arange(groups), rows), rng.uniform(0.5, 5, groups * rows)
+    with pm.Model() as model:
+        theta = pm.Gamma("theta", pm.Exponential("a", 0.1), pm.Exponential("b", 0.1), shape=groups)
+        y = rng.poisson(rng.gamma(2, 1, groups)[group] * exposure)
+        pm.Poisson("y", theta[group] * exposure, observed=y)
+    return model
+
+
+def test_eb_does_not_see_the_row_that_it_predicts():
+    fit = ebhb.eb.fit(reference.model("eight_schools"))
+    result = ebhb.loo(fit)
+    assert result.elpd == pytest.approx(-30.43, abs=0.005)
+    assert fit.log_marginal == pytest.approx(-29.67, abs=0.005)  # What plugging in would claim.
+    assert list(result.elpd_i.index[:2]) == ["y[A]", "y[B]"] and len(result.refitted) == 8
+    assert result.se == pytest.approx(np.sqrt(8) * result.elpd_i.std(ddof=0))
+
+
+@pytest.mark.parametrize("outlier", [0, 120])
+def test_hb_matches_exact_integration_without_each_row(outlier):
+    y = Y + outlier * (np.arange(8) == 1)
+    rows, prior = schools_on_a_grid(y=y)[2:]
+    joint = rows.sum(1) + prior
+    exact = special.logsumexp(joint) - special.logsumexp(joint[:, None] - rows, axis=0)
+    result = ebhb.loo(ebhb.hb.fit(flat_schools(y), random_seed=1))
+    np.testing.assert_allclose(result.elpd_i, exact, atol=0.06)
+    assert ("y[B]" in result.refitted) == bool(outlier)
+
+
+@pytest.mark.parametrize(
+    ("build", "tolerance"),
+    [
+        (lambda: reference.model("bcg"), 1e-8),
+        (lambda: reference.model("penicillin"), 1e-7),
+        (lambda: reference.model("rat_tumours"), 2e-3),
+        (lambda: counts(30, 1), 2e-3),
+        (lambda: counts(8, 6), 2e-3),
+        (lambda: reference.model("cbpp"), 5e-3),
+        (lambda: ebhb.models.EXAMPLES["two_groups"](), 2e-3),
+    ],
+    ids=["normal", "crossed", "binomial", "one count a group", "six counts", "logistic", "sparse"],
+)
+def test_the_shortcut_is_the_ratio_of_marginals(build, tolerance):
+    fit = ebhb.eb.fit(build())
+    marginal, rows = fit.marginal, Rows(fit.structure)
+    points = fit.optimum.point + np.array([[0.0], [0.05]])
+    chosen = np.arange(0, rows.count, 1 + rows.count // 15)
+    with np.errstate(all="ignore"):
+        quick, whole = by_conditionals(marginal, rows, points), marginal.values(points)
+        slow = [by_removal(marginal, rows, row, points, whole) for row in chosen]
+    np.testing.assert_allclose(quick[:, chosen].T, slow, atol=tolerance)
+
+
+def test_beyond_200_rows_the_approximation_agrees_with_refitting():
+    fit = ebhb.eb.fit(counts(110, 2))
+    quick, exact = ebhb.loo(fit), ebhb.loo(fit, exact=True)
+    assert len(quick.refitted) < 20 and len(exact.refitted) == 220
+    np.testing.assert_allclose(quick.elpd_i, exact.elpd_i, atol=0.005)
+    with np.errstate(all="ignore"):
+        flattered = by_conditionals(fit.marginal, Rows(fit.structure), fit.optimum.point[None])
+    assert abs(quick.elpd - exact.elpd) < 0.05 < 0.5 < flattered.sum() - exact.elpd
+
+
+def test_a_multivariate_row_is_left_out_whole():
+    rng = np.random.default_rng(0)
+    y = np.array([rng.multinomial(20, p) for p in rng.dirichlet([2, 3, 4], 12)])
+    with pm.Model() as model:
+        p = pm.Dirichlet("p", pm.HalfFlat("a", shape=3), shape=(12, 3))
+        pm.Multinomial("y", 20, p, observed=y)
+    result = ebhb.loo(ebhb.eb.fit(model))
+    with pm.Model() as without:
+        pm.DirichletMultinomial("y", 20, pm.HalfFlat("a", shape=3), observed=y[1:])
+    others = ebhb.eb.fit(without).hyper.a.values
+    expected = stats.dirichlet_multinomial.logpmf(y[0], others, 20)
+    assert len(result.elpd_i) == 12 and result.elpd_i.iloc[0] == pytest.approx(expected, abs=1e-5)
+
+
+def test_two_fits_are_compared_row_by_row():
+    model = reference.model("pumps")
+    eb, hb = ebhb.eb.fit(model), ebhb.hb.fit(model, random_seed=1)
+    both = ebhb.loo(hb, eb)
+    assert both.difference == pytest.approx(ebhb.loo(hb).elpd - ebhb.loo(eb).elpd)
+    assert both.difference_se < both.eb.se / 2 and "Neither" in repr(both)
+    drawn = both.plot().axes[0].lines[0].get_xdata()
+    np.testing.assert_allclose(drawn, both.hb.elpd_i - both.eb.elpd_i)
+    pyplot.close("all")
+    with pytest.raises(ebhb.Error, match="data"):
+        ebhb.loo(ebhb.eb.fit(reference.model("bcg")), hb)
+    with pytest.raises(ebhb.ModelError, match="one fit"):
+        ebhb.loo(model)
