@@ -84,6 +84,11 @@ class Frame:
         """Return θ for one z, or for rows of them."""
         return self.peak.theta + self.factor.colour(z)
 
+    def height(self, z: Array) -> float:
+        """Return φ."""
+        value = self.integrand.move(self._parts, self.effects(z), curved=False)[0]
+        return value - 0.5 * self.factor.log_det
+
     def density(self, z: Array) -> tuple[float, Array]:
         """Return φ and its gradient in z."""
         value, gradient = self.integrand.move(self._parts, self.effects(z), curved=False)

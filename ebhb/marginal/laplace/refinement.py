@@ -79,24 +79,34 @@ class Reweighted(Marginal):
         self.cost = count * laplace.cost / 10
         chain = Chain(self._at(anchor), np.random.default_rng([self.seed, count])).warm_up(40)
         self._z, self._steps = chain.draw(count), chain.steps
-        self._heights = chain.frame.densities(self._z)[0]
+        self._heights = np.array([chain.frame.height(z) for z in self._z])
+        width = self.space.size + self.structure.rows
+        self._chunks = np.array_split(np.arange(count), min(count // 4, 1 + count * width // 2**18))
         self._level, self._notes = laplace.value(anchor), {"draws": float(count)}
         if self.final:
             self._level, self._notes["log_marginal_mcse"] = _integrate(chain, count // 4)
+        self._level -= np.log(count)
+
+    def value(self, point: Array) -> float:
+        frame = self._coordinates.at(self.laplace.coefficients(point))
+        return -np.inf if frame is None else float(self._level + logsumexp(self._logs(frame)))
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
-        coefficients = self.laplace.coefficients
+        coefficients, totals, gradients = self.laplace.coefficients, [], []
         frame = self._coordinates.at(coefficients(point))
-        if frame is not None:
-            heights, away, in_z, in_c = frame.densities(self._z)
-            logs = np.nan_to_num(heights - self._heights, nan=-np.inf, neginf=-np.inf)
-        if frame is None or not np.isfinite(logs.max()):
+        for chunk in self._chunks if frame else ():
+            assert frame is not None
+            heights, away, in_z, in_c = frame.densities(self._z[chunk])
+            logs = heights - self._heights[chunk]
+            if (used := np.isfinite(logs + in_c.sum(1) + in_z.sum(1))).any():
+                weights = softmax(logs[used])
+                in_map = frame.through_map(away[used], weights[:, None] * in_z[used])
+                totals.append(logsumexp(logs[used]))
+                gradients.append(weights @ in_c[used] + in_map)
+        if not totals:
             return -np.inf, np.full(len(point), np.nan)
-        weights = softmax(logs)
-        used = weights > 0
-        in_map = frame.through_map(away[used], weights[used, None] * in_z[used])
-        gradient = coefficients.pullback(point, weights[used] @ in_c[used] + in_map)
-        return float(self._level + logsumexp(logs) - np.log(len(logs))), gradient
+        gradient = coefficients.pullback(point, softmax(totals) @ gradients)
+        return float(self._level + logsumexp(totals)), gradient
 
     def information(self, point: Array) -> Array:
         gradient = self.laplace.value_and_gradient(point)[1]
@@ -106,7 +116,7 @@ class Reweighted(Marginal):
         return [self.anchor]
 
     def refined(self, points: Array, covariance: Array | None = None) -> Marginal | None:
-        weights = self._weights(self._at(points[0]))
+        weights = softmax(self._logs(self._at(points[0])))
         evenness = 1 / (len(weights) * (weights @ weights))
         if not self.final or evenness < 0.5:
             return Reweighted(self.laplace, points[0], final=self.final or evenness > 0.3)
@@ -146,15 +156,17 @@ class Reweighted(Marginal):
         Integration by parts leaves only their excess over the normal's to be found from draws.
         """
         frame = self._at(point)
-        heights, away, in_z, _ = frame.densities(self._z)
-        weights = softmax(np.nan_to_num(heights - self._heights, nan=-np.inf))
-        pushes, moments = frame.factor.colour(np.nan_to_num(in_z)) + away, []
-        for reader in readers:
-            centre, variance = reader.moments(c, frame.peak, frame.peak.diagonal())
-            sums = np.zeros((3, len(centre)))
-            for k in np.array_split(np.arange(len(away)), len(away) // 25):
-                x, push = reader.changes(c, away[k]), reader.changes(c, pushes[k])
-                sums += [weights[k] @ y for y in (push, x * push, x * x * push)]
+        weights = softmax(self._logs(frame))
+        normal = [reader.moments(c, frame.peak, frame.peak.diagonal()) for reader in readers]
+        totals = [np.zeros((3, len(centre))) for centre, _ in normal]
+        for chunk in self._chunks:
+            _, away, in_z, _ = frame.densities(self._z[chunk])
+            pushes = frame.factor.colour(np.nan_to_num(in_z)) + away
+            for reader, sums in zip(readers, totals, strict=True):
+                x, push = reader.changes(c, away), reader.changes(c, pushes)
+                sums += [weights[chunk] @ y for y in (push, x * push, x * x * push)]
+        moments = []
+        for (centre, variance), sums in zip(normal, totals, strict=True):
             mean, square, cube = sums[0], variance + sums[1], 2 * variance * sums[0] + sums[2]
             third = cube - 3 * mean * square + 2 * mean**3
             moments.append(np.array([centre + mean, square - mean**2, third]))
@@ -168,8 +180,9 @@ class Reweighted(Marginal):
     def _at(self, point: Array) -> Frame:
         return self._coordinates.require(self.laplace.coefficients(point))
 
-    def _weights(self, frame: Frame) -> Array:
-        return softmax(np.nan_to_num(frame.densities(self._z)[0] - self._heights, nan=-np.inf))
+    def _logs(self, frame: Frame) -> Array:
+        logs = np.array([frame.height(z) for z in self._z]) - self._heights
+        return np.where(np.isfinite(logs), logs, -np.inf)
 
 
 def _skewed(mean: Array, variance: Array, third: Array) -> Law:

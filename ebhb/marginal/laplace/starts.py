@@ -113,13 +113,19 @@ class Scales:
         if not live.any() or not self._bounded.any():
             return point
 
+        # A length scale or a correlation has no bearing on the variance, and must stay as it is.
+        bounded = np.flatnonzero(self._bounded)
+        nudged = self.logs(np.vstack([point, point + np.eye(len(point))[bounded]]))[:, live]
+        free = bounded[np.abs(nudged[1:] - nudged[0]).max(1) > 0.3]
+        if not len(free):
+            return point
+
         def embedded(scales: Array) -> Array:
             points = np.tile(point, (len(scales), 1))
-            points[:, self._bounded] = scales
+            points[:, free] = scales
             return points
 
-        start = point[self._bounded]
-        found = matching(
-            lambda x: self.logs(embedded(x))[:, live], target, start, np.ones(len(start), bool), 6
-        )
-        return embedded(found[None])[0]
+        def features(scales: Array) -> Array:
+            return self.logs(embedded(scales))[:, live]
+
+        return embedded(matching(features, target, point[free], self._bounded[free], 6)[None])[0]
