@@ -207,7 +207,9 @@ def _offsets(hb: HBFit, names: Sequence[str]) -> list[str]:
 def _settings(eb: EBFit, hb: HBFit) -> dict[str, str]:
     chains, draws = hb.posterior.size
     priors = ", ".join(f"{name} ~ {text}" for name, text in hb.hyperpriors.items())
-    fit = f"{eb.estimator} estimate, {eb.integration} integration"
+    fit = f"{eb.estimator} estimate" + f", {eb.integration} integration" * (
+        eb.integration != "none"
+    )
     sampling = f"{hb.sampler} sampler, {words.count(chains, 'chain')} of {draws:,} draws"
     return {
         "EB": fit

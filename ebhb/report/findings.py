@@ -44,6 +44,9 @@ def judge(
         headline = "There are no effects to compare, only hyperparameters."
         return Judgement(UNDECIDED, (headline, *_boundaries(eb, evidence), *remarks))
 
+    if not pairing.is_parametric(eb):
+        return _against_no_prior(eb, evidence, remarks)
+
     failures = tolerances.failures(rows, evidence.ci_prob)
     failed = np.logical_or.reduce(list(failures.values()))
     facts = [*_boundaries(eb, evidence), *_discoveries(rows, evidence.fdr)]
@@ -51,8 +54,12 @@ def judge(
         which = "any" if failed.all() else f"{failed.sum():,}"
         headline = f"EB is not good enough for {which} of the {count(len(rows), 'group')}."
         causes = [*_cause(rows[failures.get("short", failed)]), *_hyperprior(hb, evidence.hyper)]
-        facts += [*_failures(evidence, failures), *causes, *_corrections(evidence, caveats)]
-        advice = _advice(eb, evidence, failures)
+        facts += [
+            *_failures(evidence, failures, bool(eb.at_boundary)),
+            *causes,
+            *_corrections(evidence, caveats),
+        ]
+        advice = _advice(evidence, failures)
         return Judgement(NOT_GOOD_ENOUGH, (headline, *facts, *remarks, advice))
     if (close := int((rows["gap"] > 1).sum())) > 0:
         headline = "EB is good enough, as far as these draws can tell."
@@ -66,15 +73,31 @@ def judge(
     return Judgement(GOOD_ENOUGH, (headline, *facts, *remarks))
 
 
+def _against_no_prior(eb: EBFit, evidence: Evidence, remarks: Sequence[str]) -> Judgement:
+    """Judge by the means alone: a fitted prior of a few atoms makes every interval too short."""
+    rows = evidence.rows
+    failures = tolerances.failures(rows[tolerances.OF_MEANS], evidence.ci_prob)
+    if not (differing := int(failures["shifted"].sum())):
+        headline = (
+            f"The form of the prior is not driving the answer: {eb.estimator} agrees with HB."
+        )
+        return Judgement(GOOD_ENOUGH, (headline, *remarks))
+    groups = count(len(rows), "group")
+    headline = f"The {eb.estimator} and HB means differ for {differing:,} of the {groups}."
+    advice = (
+        f"As {eb.estimator} assumes no form for the prior, the model's form may be driving HB's "
+        f"answer there. But {eb.estimator} is itself noisy where groups are few, as in the tails: "
+        "look at the priors plot."
+    )
+    return Judgement(UNDECIDED, (headline, *_failures(evidence, failures, False), *remarks, advice))
+
+
 def _agreement(evidence: Evidence) -> str:
     """State the tolerances that were met, not differences, which may be Monte Carlo noise."""
-    text = f"Every EB mean is within {tolerances.SHIFT} sd of the HB mean"
-    if "eb_mass" not in evidence.rows:
-        return f"{text}."
     least = level(round(tolerances.least_mass(evidence.ci_prob), 6))
     return (
-        f"{text}, and every {level(evidence.ci_prob)} EB interval holds at least {least} of the "
-        "HB posterior."
+        f"Every EB mean is within {tolerances.SHIFT} sd of the HB mean, and every "
+        f"{level(evidence.ci_prob)} EB interval holds at least {least} of the HB posterior."
     )
 
 
@@ -110,7 +133,9 @@ def _boundaries(eb: EBFit, evidence: Evidence) -> Iterator[str]:
         yield "EB gives no effect any chance of being 0: the estimate is degenerate."
 
 
-def _failures(evidence: Evidence, failures: dict[str, np.ndarray]) -> Iterator[str]:
+def _failures(
+    evidence: Evidence, failures: dict[str, np.ndarray], on_boundary: bool
+) -> Iterator[str]:
     rows = evidence.rows
 
     def chosen(kind: str) -> tuple[pd.DataFrame, str]:
@@ -122,7 +147,7 @@ def _failures(evidence: Evidence, failures: dict[str, np.ndarray]) -> Iterator[s
 
     if np.any(failures.get("short")):
         marked, which = chosen("short")
-        if marked["eb_mass"].max() > 1e-9:
+        if not on_boundary or marked["eb_sd"].max() > 0:  # Or else that finding has said it.
             yield (
                 f"For {which}, the {level(evidence.ci_prob)} EB interval holds only "
                 f"{_masses(marked['eb_mass'], evidence.ci_prob)} of the HB posterior."
@@ -154,14 +179,12 @@ def _cause(short: pd.DataFrame) -> Iterator[str]:
         float((short[x] / short["hb_sd"] ** 2).mean()) for x in ("var_hyper", "var_plugin")
     )
     noise = 6 * float((short["width_ratio_mcse"] / short["width_ratio"]).fillna(0).mean())
-    text = (
-        f"Where EB's intervals fall short, {percent(hyper)} of the HB variance is uncertainty "
-        "about the hyperparameters, which EB ignores"
-    )
-    if plugin > max(noise, 0.02):
-        yield f"{text}, and {percent(plugin)} is lost by plugging in their estimate."
-    elif hyper > 0.02:
-        yield f"{text}."
+    shares = {
+        "is uncertainty about the hyperparameters, which EB ignores": hyper,
+        "is lost by plugging in the estimate": plugin * (plugin > noise),
+    }
+    if parts := [f"{percent(share)} {what}" for what, share in shares.items() if share > 0.02]:
+        yield f"Of the HB variance where EB's intervals fall short, {', and '.join(parts)}."
 
 
 def _hyperprior(hb: HBFit, hyper: pd.DataFrame) -> Iterator[str]:
@@ -193,12 +216,7 @@ def _corrections(evidence: Evidence, caveats: Mapping[str, str]) -> Iterator[str
             yield f"With the {method(name)} correction the intervals hold {held}.{caveat}".strip()
 
 
-def _advice(eb: EBFit, evidence: Evidence, failures: dict[str, np.ndarray]) -> str:
-    if not pairing.is_parametric(eb):
-        return (
-            f"The {eb.estimator} estimate assumes no form for the prior, so that form may be "
-            "driving HB's answer for these groups. Try a more flexible prior."
-        )
+def _advice(evidence: Evidence, failures: dict[str, np.ndarray]) -> str:
     least = tolerances.least_mass(evidence.ci_prob)
     for name in evidence.corrections:
         rows = evidence.rows

@@ -145,7 +145,6 @@ def _fit_groups(fit: Any, home: str, arviz_home: str, ci_prob: float) -> Groups:
     else:
         room = _MOST_DRAWN_VALUES / prod(posterior.size)
         drawn = [x for x in sizes if sum(sizes.values()) <= room or sizes[x] <= room / len(sizes)]
-        drawn = drawn if getattr(fit, "estimator", "") != "robbins" else []
         levels = {ci_prob, 0.95, *_LEVELS * (sum(sizes.values()) <= _MOST_ELEMENTS_FOR_ALL_LEVELS)}
         tails = special.ndtri([(1 + x) / 2 for x in levels])
         scores = np.sort([*tails, *-tails])
@@ -163,10 +162,10 @@ def _fit_groups(fit: Any, home: str, arviz_home: str, ci_prob: float) -> Groups:
         f"{home}/quantiles": fit.layout.dataset(quantiles, after={"normal_score": scores}),
         f"{home}/diagnostics": _from_frame(diagnostics.table),
         **{f"{home}/{name}": getattr(fit, name) for name in ("mean", "sd", *_SUMMARIES[kind])},
-        **{
-            arviz_home + name: x.to_dataset() for name, x in fit.to_datatree(drawn).children.items()
-        },
     }
+    if getattr(fit, "estimator", "") != "robbins":  # It has means, and nothing to draw from.
+        tree = fit.to_datatree(drawn)
+        groups |= {arviz_home + name: x.to_dataset() for name, x in tree.children.items()}
     if getattr(fit, "prior", None) is not None:
         groups[f"{home}/prior"] = _from_frame(fit.prior.rename(str))
     if kind == "HBFit":
@@ -205,7 +204,7 @@ def _fit(node: xr.DataTree, arviz: xr.DataTree) -> Any:
     own |= {"hyper": data["hyper"]} if draws is None else {"diagnostics": diagnostics}
     shapes = {name: x.shape for name, x in _arrays(data["mean"]).items()}
     posterior = StoredPosterior(
-        laws, shapes, record["size"], _arrays(data["posterior"]), diagnostics
+        laws, shapes, record["size"], _arrays(data.get("posterior", xr.Dataset())), diagnostics
     )
     if "prior" in node.children:
         own["prior"] = _to_frame(node["prior"]).reset_index(drop=True)

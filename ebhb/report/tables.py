@@ -53,7 +53,9 @@ def group_rows(
     if len(rows) and rows["eb_lower"].isna().all():  # Robbins's formula gives no intervals.
         rows = rows.drop(columns=[x for x in rows if x.startswith(_OF_INTERVALS)])
     rows["family"] = groups.families(hb.layout, names)
-    rows["gap"] = tolerances.gap(rows, ci_prob)
+    rows["gap"] = tolerances.gap(
+        rows if pairing.is_parametric(eb) else rows[tolerances.OF_MEANS], ci_prob
+    )
     if len(units) == 1 and rows["amount"].notna().all() and rows["amount"].nunique() > 1:
         return rows, units.pop()
     rows["amount"] = (1 / rows["hb_sd"] ** 2).where(rows["hb_sd"] > 0)
@@ -79,7 +81,7 @@ def _posteriors(eb: EBFit, hb: HBFit, name: str, intervals: Mapping[str, xr.Data
     # EB has Monte Carlo error of its own where its conditional is known only by draws.
     law = eb.posterior.law(name)
     noise = 1 / len(law.draws) if isinstance(law, Sampled) else 0.0
-    c["eb_mass"] = np.clip(mass, 0.0, 1.0)
+    c["eb_mass"] = _probability(mass)
     c["eb_mass_mcse"] = np.sqrt(error**2 + noise * np.abs(mass * (1 - mass)))
     c["shift_mcse"] = np.sqrt(_ratio(_flat(hb.mcse, name), c["hb_sd"], 0.0) ** 2 + noise)
     if isinstance(hb.posterior.law(name), Sampled):  # Draws that never vary measure no sd.
@@ -104,7 +106,7 @@ def _corrected(hb: HBFit, name: str, correction: str, interval: xr.Dataset, c: C
     mass, error = hb.mass(hb.posterior.law(name), lower, upper)
     ratio = _ratio(upper - lower, c["hb_upper"] - c["hb_lower"], 1.0)
     columns = {"lower": lower, "upper": upper, "width_ratio": ratio}
-    columns |= {"mass": np.clip(mass, 0.0, 1.0), "mass_mcse": error}
+    columns |= {"mass": _probability(mass), "mass_mcse": error}
     return {f"{correction}_{title}": x for title, x in columns.items()}
 
 
@@ -200,6 +202,11 @@ def _flat(dataset: xr.Dataset, name: str) -> Array:
 
 def _ends(interval: xr.Dataset, name: str) -> Array:
     return interval[name].transpose("ci_bound", ...).to_numpy().reshape(2, -1)
+
+
+def _probability(mass: Array) -> Array:
+    """Remove the rounding error of a difference of two distribution functions."""
+    return np.where(mass < 1e-14, 0.0, np.minimum(mass, 1.0))
 
 
 def _ratio(numerator: Array, denominator: Array, if_both_zero: float) -> Array:

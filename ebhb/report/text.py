@@ -30,7 +30,7 @@ def as_text(evidence: Evidence, findings: Sequence[str]) -> str:
 def _groups(evidence: Evidence) -> str:
     rows, interval = evidence.rows, words.level(evidence.ci_prob)
     shown = rows if len(rows) <= _ALL_ROWS else rows.iloc[selection.worst(rows, _WORST_ROWS)]
-    unit, form = _common_format(shown)
+    form, notes = _common_format(shown)
     columns = {}
     for side in ("eb", "hb"):
         columns[side.upper(), "mean"] = [form(x) for x in shown[f"{side}_mean"]]
@@ -47,7 +47,6 @@ def _groups(evidence: Evidence) -> str:
         }
     formats = {name: entry for name, entry in formats.items() if name in shown}
     columns |= {title: [style(x) for x in shown[name]] for name, (title, style) in formats.items()}
-    notes = [f"Means and intervals are in units of {unit:g}."] * (unit != 1)
     if "eb_mass" in formats:
         notes.append("EB mass is the HB probability inside the EB interval.")
     table = _aligned(shown.index, columns)
@@ -70,9 +69,14 @@ def _groups(evidence: Evidence) -> str:
     )
 
 
+@np.errstate(all="ignore")
 def _hyperparameters(evidence: Evidence) -> str:
     shown = evidence.hyper[~evidence.hyper["repeated"]].head(_HYPER_ROWS)
     text = shown.select_dtypes(float).map(words.number)
+    # A value far from 0 needs more digits for its interval to show.
+    digits = np.nan_to_num(np.log10(shown["hb_median"].abs() / shown["hb_sd"]) + 1.7, posinf=3)
+    for name in {"eb_estimate", "hb_median", "hb_lower", "hb_upper"} & set(text):
+        text[name] = list(map(words.number, shown[name], digits.clip(3, 7).astype(int)))
     text.loc[~shown["sd_reliable"], "hb_sd"] += "?"
     columns = {
         ("EB", title): text[f"eb_{title}"].tolist()
@@ -86,18 +90,26 @@ def _hyperparameters(evidence: Evidence) -> str:
     return _aligned(shown.index, columns) + f"\n(and {more:,} more in .hyper_table)" * bool(more)
 
 
-def _common_format(rows: pd.DataFrame) -> tuple[float, Callable[[float], str]]:
-    """Return a unit, and a format in that unit that gives a typical sd two digits."""
-    ends = np.abs(rows[["hb_lower", "hb_upper"]].to_numpy())
-    largest, sds = ends[np.isfinite(ends)].max(initial=0.0), rows["hb_sd"]
+def _common_format(rows: pd.DataFrame) -> tuple[Callable[[float], str], list[str]]:
+    """Return a format that gives a typical sd two digits, and a note if it rescales."""
+    ends = rows[["hb_lower", "hb_upper"]].to_numpy()
+    ends = ends[np.isfinite(ends)] if np.isfinite(ends).any() else np.zeros(1)
+    origin, spread = 0.0, np.ptp(ends)
+    if 0 < 1000 * spread < np.abs(ends).min():
+        origin = round(float(ends.mean()), -int(np.log10(spread) // 1) - 2)
+    largest, sds = np.abs(ends - origin).max(), rows["hb_sd"]
     sds = sds[(sds > 0) & np.isfinite(sds)]
     typical = (sds.quantile(0.25) if len(sds) else largest) or 1.0
-    unit = 1.0 if largest == 0 or 0.01 < largest < 1e5 else 1e3 ** np.floor(np.log10(largest) / 3)
-    room = 6 - np.floor(np.log10(max(largest / unit, 1.0))) - 2
-    decimals = int(np.clip(1 - np.floor(np.log10(typical / unit)), 0, max(room, 0)))
-    return float(
-        unit
-    ), lambda x: f"{x / unit:z.{decimals}f}" if abs(x) < 1e6 * unit else f"{x / unit:.0e}"
+    unit = 1.0 if largest == 0 or 0.01 < largest < 1e5 else 1e3 ** (np.log10(largest) // 3)
+    room = 4 - np.log10(max(largest / unit, 1.0)) // 1
+    decimals = int(np.clip(1 - np.log10(typical / unit) // 1, 0, max(room, 0)))
+
+    def form(value: float) -> str:
+        value = (value - origin) / unit
+        return f"{value:z.{decimals}f}" if abs(value) < 1e6 else f"{value:.0e}"
+
+    changes = [f"less {origin:.15g}"] * bool(origin) + [f"in units of {unit:g}"] * bool(unit != 1)
+    return form, [f"Means and intervals are shown {', '.join(changes)}."] * bool(changes)
 
 
 def _intervals(lower: list[str], upper: list[str]) -> list[str]:

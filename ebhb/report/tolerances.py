@@ -10,6 +10,8 @@ SHIFT = 0.25  # In HB standard deviations.
 WIDTH = 0.25
 NULL = 0.1  # In the probability of being exactly 0.
 
+OF_MEANS = ["shift", "shift_mcse"]  # The columns with which only the means are judged.
+
 
 def least_mass(ci_prob: float) -> float:
     """Return the least HB probability that an EB interval may hold."""
