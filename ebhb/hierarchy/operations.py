@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pytensor
 import scipy.special
+from numpy.polynomial import chebyshev
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar.basic import ScalarOp
@@ -40,6 +41,7 @@ TEMPLATES = {
     "Sigmoid": "1.0 / (1.0 + np.exp(-{0}))",
     "Softplus": "softplus({0})",
     "Log1mexp": "select({0} < -0.7, np.log1p(-np.exp({0})), np.log(-np.expm1({0})))",
+    "Erfcx": "erfcx({0})",
     "TriGamma": "scipy.special.zeta(2.0, {0})",
 }
 LOGICAL = {"LT", "GT", "LE", "GE", "EQ", "NEQ", "AND", "OR", "XOR", "Invert", "IsNan", "IsInf"}
@@ -65,8 +67,30 @@ def _softplus(x: Array) -> Array:
     return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
 
 
+@cache
+def _erfcx_polynomial() -> Array:
+    """Return (1 + 2x) erfcx(x) as a polynomial in (x - 4) / (x + 4), highest power first."""
+
+    def scaled(t: Array) -> Array:
+        x = 4 * (1 + t) / (1 - t)
+        return (1 + 2 * x) * scipy.special.erfcx(x)
+
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled, 21))[::-1]
+
+
+def _erfcx(x: Array) -> Array:
+    # SciPy's branches at every element, and takes five times as long.
+    if np.size(x) < 2000 or not x.min() >= 0:
+        return scipy.special.erfcx(x)
+    t, total = 1 - 8 / (x + 4), np.zeros(x.shape)
+    for coefficient in _erfcx_polynomial():
+        total *= t
+        total += coefficient
+    return total / (1 + 2 * x)
+
+
 NAMESPACE: dict[str, Any] = {"np": np, "scipy": scipy, "select": _select, "fill": _fill}
-NAMESPACE["softplus"] = _softplus
+NAMESPACE |= {"softplus": _softplus, "erfcx": _erfcx}
 
 
 def kind(node: Apply | None) -> str:

@@ -97,14 +97,22 @@ def _logarithm(p: "Program", name: str, operands: tuple[int, ...]) -> int | None
         case "Sub" if p.number(inner[0]) == 1 and p.name(inner[1]) == "Exp":
             return p.apply(ps.log1mexp, *p.operands(inner[1]))
         case "Erfc":
-            scaled = p.apply(ps.log, p.apply(ps.erfcx, *inner))
-            tail = p.apply(ps.sub, scaled, p.apply(ps.sqr, *inner))
-            body = p.apply(ps.log1p, p.apply(ps.neg, p.apply(ps.erf, *inner)))
-            return p.apply(ps.switch, p.apply(ps.gt, inner[0], p.constant(0.0)), tail, body)
+            return _log_erfc(p, inner[0])
         case "Mul" | "TrueDiv" if any(_positive(p, y) for y in inner):
             logs = [p.apply(ps.log, y) for y in inner]
             return p.apply(ps.add if p.name(x) == "Mul" else ps.sub, *logs)
     return None
+
+
+def _log_erfc(p: "Program", x: int) -> int:
+    """Write log erfc(x) with one special function, of |x|, which log erfc(-x) shares."""
+    negated = p.name(x) == "Neg"
+    x = p.operands(x)[0] if negated else x
+    positive = p.apply(ps.gt, x, p.constant(0.0))
+    size = p.apply(ps.switch, positive, x, p.apply(ps.neg, x))
+    tail = p.apply(ps.sub, p.apply(ps.log, p.apply(ps.erfcx, size)), p.apply(ps.sqr, x))
+    body = p.apply(ps.log, p.apply(ps.sub, p.constant(2.0), p.apply(ps.exp, tail)))
+    return p.apply(ps.switch, positive, *((body, tail) if negated else (tail, body)))
 
 
 def _opposite(p: "Program", x: int, y: int) -> bool:

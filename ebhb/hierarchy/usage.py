@@ -109,11 +109,17 @@ def scaled_variables(reading: Reading, consumers: Sequence[Variable]) -> set[str
                 continue
             variable = free[next(iter(symbols))]
             others = [x for i, (x, _) in enumerate(factors) if i != position]
-            if variable.name not in scaled and not variable.flat and _is_linear(factor):
+            if variable.name not in scaled and _is_scalable(variable) and _is_linear(factor):
                 scales = [[free[s] for s in reading.graph.symbols(x)] for x in others]
                 if _is_scaled(reading.graph, variable, factor, product, others, scales):
                     scaled.add(variable.name)
     return scaled
+
+
+def _is_scalable(variable: Free) -> bool:
+    """A share times a concentration is how a prior is written, not a share with a scale."""
+    bounded = getattr(variable.transform, "name", None) in ("simplex", "logodds", "ordered")
+    return not (variable.flat or bounded or variable.family in ("Uniform", "LKJCholeskyCov"))
 
 
 def _factors(variable: Variable, divides: bool = False) -> Iterator[tuple[Variable, bool]]:

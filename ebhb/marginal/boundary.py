@@ -39,7 +39,7 @@ def edges(objective: Objective, top: Climb, origin: Array, bounded: Array) -> Ed
     information = top.information * np.outer(unit, unit)
     floor = top.value - max(1e-7, 100 * noise(top.value))
     point, limit, value = top.point, top.point, top.value
-    left = 0.0
+    gradient, left = top.gradient, 0.0
     rays: list[Array] = []
     flat: list[Array] = []
     tried: list[Array] = []
@@ -60,6 +60,9 @@ def edges(objective: Objective, top: Climb, origin: Array, bounded: Array) -> Ed
             rays.append(np.sign(drifted) * direction)
             limit = limit + FAR * rays[-1]
             left = top.gradient @ rays[-1]
+            far, its_gradient = objective.value_and_gradient(limit)
+            if 0 <= far - value < 10 * left and np.isfinite(its_gradient).all():
+                point, value, gradient, left = limit, far, its_gradient, 0.0
             continue
         # Without a natural unit, go by how far the climb drifted.
         stride = 1.0 if axis[bounded].any() else max(1.0, abs(drifted) / 10)
@@ -93,7 +96,7 @@ def edges(objective: Objective, top: Climb, origin: Array, bounded: Array) -> Ed
         else across
     )
     axes = axes * unit[:, None]
-    gradient, covariance = top.gradient, axes @ axes.T
+    covariance = axes @ axes.T
     if rays:
         # A covariance factor's off-diagonal entry vanishes with its row's scale, but only slowly.
         tiny = ~bounded & (np.abs(point) < 1e-4 * np.sqrt(np.diag(covariance)))

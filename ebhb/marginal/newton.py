@@ -39,7 +39,7 @@ class Climb:
     converged: bool = False
     #: The greatest curvature seen along each coordinate, against which flatness is judged.
     steepest: Array | float = 0.0
-    #: Whether the climb stopped short of a boundary near which the objective loses its digits.
+    #: Whether the climb stopped short of a boundary near which the objective may lose digits.
     runaway: bool = False
 
 
@@ -116,7 +116,7 @@ def climb(
     if not (np.isfinite(value) and np.isfinite(gradient).all()):
         return Climb(start, -np.inf, gradient, np.eye(len(start)))
     # A first difference along raw axes is too rough to be the last.
-    fresh, age, estimated, stable = False, 0, True, False
+    fresh, age, estimated, interior = False, 0, True, False
     if information is None:
         information = objective.information(start)
     if information is None:
@@ -129,11 +129,13 @@ def climb(
         curvature = np.abs(np.diag(state.information))
         state.steepest = np.maximum(state.steepest, curvature)
         huge = (bounded & (state.point > np.maximum(_HUGE_SHAPE, start + 4)) & (step > 0.2)).any()
-        if huge and not (stable or state.runaway) and gain < 1e-5 * (1 + abs(state.value)):
+        if huge and not (interior or state.runaway) and gain < 1e-5 * (1 + abs(state.value)):
             ray = bounded * np.round(2 * step / step[bounded].max()) / 2
             far = objective.value(state.point + 100.0 * ray)
-            stable = bool(-gain <= far - state.value < 10 * gain)
-            state.runaway = not stable
+            # All the slope is still to be gained if the maximum is the limit, and under half if not.
+            rise, slope = far - state.value, state.gradient @ ray
+            interior = bool(-10 * slope < rise < 0.6 * slope)
+            state.runaway = not interior
         stalled = gain < tolerance or state.runaway
         if not stalled and state.iterations >= max_iterations:
             return state

@@ -211,6 +211,22 @@ def test_a_model_collapsed_by_hand_reaches_the_same_limit():
     assert (fit.at_boundary, fit.log_marginal) == (("a", "b"), close(-8.41226))
 
 
+def test_a_negative_binomial_without_overdispersion_is_a_poisson():
+    group = np.arange(60) % 6
+    y = 1 + 2 * group + np.arange(60) // 30
+
+    def fit(likelihood):
+        with pm.Model() as model:
+            likelihood(pt.exp(pm.Normal("u", pm.Flat("mu"), pm.HalfFlat("tau"), shape=6))[group])
+        return ebhb.eb.fit(model)
+
+    wide = fit(lambda mean: pm.NegativeBinomial("y", mu=mean, alpha=pm.HalfFlat("k"), observed=y))
+    plain = fit(lambda mean: pm.Poisson("y", mean, observed=y))
+    assert (wide.at_boundary, wide.hyper["k"]) == (("k",), np.inf)
+    assert wide.log_marginal == pytest.approx(plain.log_marginal, abs=1e-6)
+    assert wide.hyper["tau"] == close(plain.hyper["tau"].item())
+
+
 def test_an_iteration_limit_raises():
     with pytest.raises(ebhb.ConvergenceError, match=r"2 iterations at .*kappa = .*gradient is"):
         ebhb.eb.fit(reference.model("rat_tumours"), max_iterations=2)

@@ -114,6 +114,14 @@ CASES = {
         lambda: normal(X @ (a := pm.Flat("a", shape=3)) + X**2 @ pm.Normal("b", shape=a.shape)),
         set(),
     ),
+    "shares times a concentration": (
+        lambda: pm.Categorical(
+            "y",
+            pm.Dirichlet("p", pm.Dirichlet("m", np.ones(5)) * scale(), shape=(J, 5))[GROUP],
+            observed=ITEM,
+        ),
+        {"p"},
+    ),
     "latent GP": (latent_gp, {"f_rotated_"}),
     "indicators": (
         lambda: normal(
