@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -68,7 +68,7 @@ def replicate(
     resources: Resources,
     label: str,
     settings: Mapping[str, Any],
-) -> Iterator[Outcome]:
+) -> Generator[Outcome]:
     """Yield the outcomes of replications 0 to `count` - 1, in order.
 
     `build` makes the job, and is pickled for workers. `settings`, as JSON, tell a checkpoint of

@@ -1,7 +1,7 @@
 """A coverage study in words: its findings, its text and its page."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -58,10 +58,10 @@ def where(index: pd.Index, key: object) -> str:
 def text(study: "Coverage") -> str:
     """Return the study for a terminal."""
     shown = study.table.reset_index().astype({"method": object})
-    formats = dict.fromkeys(study.table.index.names[1:], "{:g}".format)
+    formats: dict[Any, Any] = dict.fromkeys(study.table.index.names[1:], "{:g}".format)
     formats |= dict.fromkeys(_SHARES, "{:.3f}".format)
     formats |= dict.fromkeys(("width", "rmse"), words.number)
-    table = shown.to_string(index=False, formatters=formats, na_rep="-", max_rows=60)  # type: ignore[arg-type]
+    table = shown.to_string(index=False, formatters=formats, na_rep="-", max_rows=60)
     facts = [fill(value, f"{name}: ") for name, value in _facts(study).items()]
     bullets = [fill(sentence, "- ") for sentence in study.findings]
     return "\n\n".join([fill(_headline(study)), table, "\n".join(bullets), "\n".join(facts)])

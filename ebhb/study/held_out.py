@@ -18,7 +18,7 @@ from ..marginal.choose import choose
 from ..marginal.contract import Marginal
 from ..progress import progress
 from ..report.pairing import hyper_values
-from .lattice import MOST_DIMENSIONS, on_lattice
+from .lattice import on_lattice
 from .predictive import Rows, by_conditionals, by_removal
 from .weights import GOOD_K, smoothed
 
@@ -40,7 +40,7 @@ class HeldOut:
 
 
 def for_eb(fit: EBFit, rows: Rows, exact: bool, shown: bool) -> HeldOut:
-    """Refit without each row; or move the estimate by one Newton step, and refit where that is long.
+    """Refit without each row; or take one Newton step, and refit where that step is long.
 
     Leaving out a row whose log density has the slope s moves the estimate by -H⁻¹s, and so lowers
     that log density by s'H⁻¹s.
@@ -85,7 +85,7 @@ def for_eb(fit: EBFit, rows: Rows, exact: bool, shown: bool) -> HeldOut:
 
 
 def for_hb(fit: HBFit, rows: Rows, shown: bool) -> HeldOut:
-    """Reweight the hyperparameters alone, with the effects integrated out; refit where k is high."""
+    """Reweight the hyperparameters, with the effects integrated out; refit where k is high."""
     structure = fit.model("loo")
     marginal = _marginal(structure, "auto")
     points = structure.hyper.points(hyper_values(fit))
@@ -95,8 +95,8 @@ def for_hb(fit: HBFit, rows: Rows, shown: bool) -> HeldOut:
     count = min(len(points), int(max(affordable, _FEWEST_DRAWS)))
     if count * rows.count > 10 * _MOST_CELLS:
         raise Declined(
-            f"loo of an HB fit with {rows.count:,} rows would take {16e-9 * count * rows.count:.0f} "
-            "GB. With so many rows that of the EB fit is as good, and far smaller."
+            f"loo of an HB fit with {rows.count:,} rows would take about "
+            f"{16e-9 * count * rows.count:.0f} GB. That of the EB fit needs far less."
         )
     points = _thinned(points, count)
     table = _densities(marginal, rows, points, shown)
@@ -126,8 +126,7 @@ def _thinned(points: Array, count: int) -> Array:
 
 def _posterior(marginal: Marginal, seed: int) -> tuple[Array, Array]:
     structure = marginal.structure
-    small = marginal.exact and structure.hyper.size <= MOST_DIMENSIONS
-    if small and (posterior := on_lattice(marginal, (), seed)) is not None:
+    if (posterior := on_lattice(marginal, (), seed)) is not None:
         return posterior.points, posterior.weights
     fit = sample(structure, Settings(500, None, 2, 1, seed, progressbar=False), more_draws=False)
     points = structure.hyper.points(hyper_values(fit))
@@ -142,7 +141,7 @@ def _densities(marginal: Marginal, rows: Rows, points: Array, shown: bool) -> Ar
         _check_time(cost, "Its rows have no shortcut. Use az.loo on the fit's idata.")
         whole = marginal.values(points)
         with progress("Leaving out", len(missing), shown) as show:
-            for done, row in enumerate(missing):
+            for done, row in enumerate(missing.tolist()):
                 table[:, row] = by_removal(marginal, rows, row, points, whole)
                 show(done + 1)
     return table

@@ -18,7 +18,6 @@ from ..marginal.contract import Marginal
 from ..marginal.posterior import Averaged
 from ..marginal.tilted import Tilted
 
-MOST_DIMENSIONS = 3
 _STEPS = {1: (0.1, 0.25), 2: (0.25, 0.7), 3: (0.7, 1.0)}  # For cheap and for dear marginals.
 _DEAR = 300
 _RADII = (3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0)  # The last is 90 standard deviations out.
@@ -30,6 +29,8 @@ _DRAWS, _MOST_CELLS = 2000, 100_000
 def on_lattice(marginal: Marginal, names: Sequence[str], seed: int) -> Averaged | None:
     """Return the HB posterior, or None if the grid cannot be trusted and a sampler is needed."""
     size = marginal.structure.hyper.size
+    if not marginal.exact or size > max(_STEPS):
+        return None
     found = (np.zeros((1, 0)), np.ones(1)) if not size else None
     if size and (mode := posterior_mode(marginal)).firm and not mode.rivals:
         step = _STEPS[size][marginal.cost > _DEAR]

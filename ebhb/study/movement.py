@@ -71,10 +71,10 @@ def findings(table: pd.DataFrame, reference: pd.Series, summary: pd.DataFrame) -
 def _changes(label: str, rows: pd.DataFrame, reference: pd.Series) -> str:
     clauses, ratio = [], rows["width_ratio"]
     if (shifted := rows["shift"].abs() > SHIFT).any():
-        worst = rows["shift"].abs().argmax()
+        worst, count = rows["shift"].abs().argmax(), int(shifted.sum())
         clauses.append(
-            f"{words.count(int(shifted.sum()), 'mean')} shift{'s' * int(shifted.sum() == 1)} by more "
-            f"than {SHIFT} sd, most of all {rows.index[worst]} ({rows['shift'].iloc[worst]:+.2f})"
+            f"{words.count(count, 'mean')} shift{'s' * (count == 1)} by more than {SHIFT} sd, "
+            f"most of all {rows.index[worst]} ({rows['shift'].iloc[worst]:+.2f})"
         )
     if ratio.max() > 1 + WIDTH or ratio.min() < 1 / (1 + WIDTH):
         span = words.span(f"{ratio.min():.2f}", f"{ratio.max():.2f}")

@@ -63,6 +63,9 @@ def by_conditionals(marginal: Marginal, rows: Rows, points: Array) -> Array:
         if (term := _likelihood(marginal, observation, own.shape[1])) is not None:
             for batch in batches:
                 own[batch, term.owner] = _by_reciprocal(marginal, term, points[batch])
+        for batch in batches:
+            lone, values = marginal.lone_rows(observation.name, points[batch])
+            own[batch, lone] = values
         doubtful = np.flatnonzero(np.isnan(own).any(0))
         if len(doubtful) > _FEW_ROWS and (ratio := Ratio.of(marginal, observation)):
             for fold in ratio.folds(doubtful):

@@ -146,7 +146,7 @@ def _error(squares: Array, mean: Array, count: Array) -> Array:
 
 def _grid(layout: Layout, truths: Sequence[Truth]) -> pd.DataFrame:
     """Return a column for each value that differs between the truths; or, if many do, a number."""
-    columns = {}
+    columns: dict[str, Array] = {}
     for name in truths[0]:
         values = flushed(np.array([one[name].ravel() for one in truths]))
         labels = layout.labels(name)

@@ -23,7 +23,7 @@ from ..marginal.contract import Marginal
 from ..marginal.optimise import exact_covariance
 from ..marginal.posterior import Posterior
 from ..replication import generator
-from .lattice import MOST_DIMENSIONS, on_lattice
+from .lattice import on_lattice
 from .truths import Truth
 
 _CHAINS, _DRAWS = 2, 500
@@ -172,9 +172,10 @@ class Trial:
 
     def _hb(self, data: Mapping[str, Array], seed: int) -> Posterior:
         design, marginal = self.design, self.for_hb
-        if marginal is not None and design.for_hb.hyper.size <= MOST_DIMENSIONS:
-            if (posterior := on_lattice(marginal.with_data(data), design.names, seed)) is not None:
-                return posterior
+        if marginal is not None and (
+            grid := on_lattice(marginal.with_data(data), design.names, seed)
+        ):
+            return grid
         settings = Settings(_DRAWS, None, _CHAINS, 1, seed, progressbar=False)
         fit = sample(design.for_hb.with_data(data), settings, "auto", design.names, False)
         if fit.interrupted:

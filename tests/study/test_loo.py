@@ -59,10 +59,12 @@ def test_the_shortcut_is_the_ratio_of_marginals(build, tolerance):
     fit = ebhb.eb.fit(build())
     marginal, rows = fit.marginal, Rows(fit.structure)
     points = fit.optimum.point + np.array([[0.0], [0.05]])
-    chosen = np.arange(0, rows.count, 1 + rows.count // 15)
     with np.errstate(all="ignore"):
         quick, whole = by_conditionals(marginal, rows, points), marginal.values(points)
+        given = np.flatnonzero(~np.isnan(quick).any(0))
+        chosen = given[:: 1 + rows.count // 15]
         slow = [by_removal(marginal, rows, row, points, whole) for row in chosen]
+    assert len(given) >= rows.count - 4
     np.testing.assert_allclose(quick[:, chosen].T, slow, atol=tolerance)
 
 

@@ -184,7 +184,7 @@ def _carried(
         for x in marginal.space.known([target.offset(), slope])(points)
     )
     scale, seen = weight / tau, np.isfinite(means.mean[classes])
-    if not np.allclose(*scale[:, seen], rtol=1e-9, atol=0):
+    if not np.allclose(scale[0, seen], scale[1, seen], rtol=1e-9, atol=0):
         return None
     room = 1e-9 * (np.abs(offset) + np.abs(scale * mean)).max(0)
     for law, shift in ((means, offset - scale * mean), (deviations, offset)):

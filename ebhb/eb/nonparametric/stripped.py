@@ -47,7 +47,7 @@ def candidates(structure: Structure, estimator: str) -> Iterator[Structure]:
 def _cut(structure: Structure, name: str, symbol: Variable, value: Variable) -> Structure | None:
     old, graph, roles = structure.reading, structure.graph, structure.roles
     memo = {old.reported[name]: value}
-    observed = {key: replace(x, rv=graph.rebuild(x.rv, memo)) for key, x in old.observed.items()}
+    observed = {x.name: replace(x, rv=graph.rebuild(x.rv, memo)) for x in structure.observations}
     potentials = {key: graph.rebuild(x, memo) for key, x in structure.potentials.items()}
     read = frozenset().union(
         *map(graph.symbols, [*(x.rv for x in observed.values()), *potentials.values()])

@@ -40,7 +40,7 @@ class ByCases(Summed, Grouped):
     def __init__(self, structure: Structure, space: EffectSpace):
         super().__init__(structure)
         self.space = space
-        terms = all_terms(structure, space)
+        self._whole = terms = all_terms(structure, space)
         self._groups = groups = Groups(terms, space.size)
         low, count = supports(structure, space)
         digits = np.bincount(groups.label, np.log2(count))
@@ -103,7 +103,7 @@ class ByCases(Summed, Grouped):
         return [np.array_equal(owner, np.arange(len(owner))) for _, owner in self._owners]
 
     def _combine(self, logs: Sequence[Array]) -> tuple[Array, Array]:
-        """Return the value at each point, and the cases' probabilities by point and group."""
+        """Return the groups' values, and the cases' probabilities, by point and group."""
         size = len(self._chosen)
         table = np.repeat(self._impossible[:, None], len(logs[0]), axis=1)
         for log, integrals, (case, owner), aligned in zip(
@@ -119,7 +119,7 @@ class ByCases(Summed, Grouped):
         table -= top
         total = np.exp(table, out=table).sum(0)
         table /= total
-        return (top + np.log(total)).reshape(-1, size).sum(1), table
+        return (top + np.log(total)).reshape(-1, size), table
 
     def _solved(self, points: Array) -> tuple[Array, Array]:
         return self._combine([x.logs(points) for x in self.integrals])
@@ -127,12 +127,26 @@ class ByCases(Summed, Grouped):
     def values(self, points: Array) -> Array:
         step = max(1, 500_000 // self._impossible.size)
         runs = [points[start : start + step] for start in range(0, len(points), step)]
-        return np.concatenate([np.zeros(0), *(self._solved(run)[0] for run in runs)])
+        return np.concatenate([np.zeros(0), *(self._solved(run)[0].sum(1) for run in runs)])
+
+    def lone_rows(self, name: str, points: Array) -> tuple[Array, Array]:
+        observed = [x.name for x in self.structure.observations]
+        found = [
+            np.stack([np.full(len(term), observed.index(term.source)), term.owner, group])
+            for term, group in zip(self._whole, self._groups.of_rows, strict=True)
+            if term.source in observed
+        ]
+        source, row, group = np.unique(np.hstack(found), axis=1)
+        # A row may have several terms, and none of them may lie in another group.
+        once = np.bincount(row[source == observed.index(name)], minlength=row.max() + 1)[row] == 1
+        alone = (np.bincount(group + 1)[group + 1] == 1) & (group != NONE)
+        chosen = (source == observed.index(name)) & once & alone
+        return row[chosen], self._solved(points)[0][:, group[chosen]]
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         found = [x.scores(point) for x in self.integrals]
-        (value,), shares = self._combine([logs[None] for logs, _ in found])
-        gradient = np.zeros(len(point))
+        by_group, shares = self._combine([logs[None] for logs, _ in found])
+        value, gradient = by_group.sum(), np.zeros(len(point))
         for (_, scores), integrals, (case, owner), aligned in zip(
             found, self.integrals, self._owners, self._aligned, strict=True
         ):
