@@ -15,7 +15,7 @@ from .graph import constant
 from .hyper import log_density, unconstrained
 from .linear import LinearReader
 from .operations import Array
-from .priors import missing_constant, standardised
+from .priors import constrained, missing_constant, standardised
 from .reading import Free, Observation
 from .terms import Term, TermReader
 
@@ -47,11 +47,14 @@ class EffectSpace:
         self.reported: dict[str, Term | None] = {}
         self.size = 0
         self._memo: dict[Variable, Variable] = {}
+        self._densities: dict[str, Variable] = {}
         self._priors: dict[str, tuple[Free, Variable | None, Variable | None]] = {}
         normal, discrete = [np.zeros(0, dtype=bool)], [np.zeros(0, dtype=bool)]
         for effect in structure.effects:
             standard = jacobian = None
-            if form := standardised(graph, effect):
+            if form := constrained(graph, effect):
+                symbol, value, self._densities[effect.name] = form
+            elif form := standardised(graph, effect):
                 symbol, value, standard = form
             elif natural or effect.discrete:
                 symbol = value = effect.symbol
@@ -118,6 +121,8 @@ class EffectSpace:
 
     def log_prior(self, name: str) -> Variable:
         """Return the log density of one effect's coordinates, as an expression of θ."""
+        if name in self._densities:
+            return self._densities[name]
         effect, standard, jacobian = self._priors[name]
         if standard is not None:
             return log_density(self.graph, standard, self.symbols[name])

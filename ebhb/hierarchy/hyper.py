@@ -14,6 +14,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort
 
+from .counts import stable_log_density
 from .graph import Graph, constant
 from .operations import Array
 from .reading import Free
@@ -45,7 +46,9 @@ def _forward(graph: Graph, variable: Free) -> Variable:
 
 def log_density(graph: Graph, rv: Variable, value: Variable) -> Variable:
     """Return PyMC's elementwise log density of a frozen distribution, frozen."""
-    return graph.fold(pm.logp(rv, value, warn_rvs=False), value, *rv.owner.inputs)
+    density = stable_log_density(rv, value)
+    density = pm.logp(rv, value, warn_rvs=False) if density is None else density
+    return graph.fold(density, value, *rv.owner.inputs)
 
 
 class HyperSpace:

@@ -49,6 +49,13 @@ def _arithmetic(p: "Program", name: str, operands: tuple[int, ...]) -> int | Non
             return p.operands(x)[0]
         case "Abs" | "Sqr" if p.name(x) == "Neg":
             return p.apply(ps.abs if name == "Abs" else ps.sqr, *p.operands(x))
+        case "Abs" | "Sign" if _positive(p, x):
+            return x if name == "Abs" else p.constant(1.0)
+        case "Pow" | "Sqrt" if p.name(x) == "Exp":
+            power = y if name == "Pow" else p.constant(0.5)
+            return p.apply(ps.exp, p.apply(ps.mul, power, *p.operands(x)))
+        case "TrueDiv" if a == 1 and (logit := _one_plus_exp(p, y)) is not None:
+            return p.apply(ps.sigmoid, p.apply(ps.neg, logit))
         case "Pow" if b in (0, 1, 2):
             return (p.constant(1.0), x, p.apply(ps.sqr, x))[int(b or 0)]
         case "Exp" if p.name(x) == "Log":
@@ -150,13 +157,22 @@ def _half_erfc(p: "Program", value: int) -> int | None:
     return None
 
 
+def _one_plus_exp(p: "Program", value: int) -> int | None:
+    """Return x if `value` is 1 + exp(x)."""
+    if p.name(value) == "Add":
+        for one, other in (p.operands(value), p.operands(value)[::-1]):
+            if p.number(one) == 1 and p.name(other) == "Exp":
+                return p.operands(other)[0]
+    return None
+
+
 def _positive(p: "Program", value: int) -> bool:
     if value in p.data:
         return bool(np.all(p.data[value] > 0))
     name, operands = p.name(value), p.operands(value)
     if name in ("Add", "Mul", "TrueDiv", "Reciprocal", "Sqrt"):
         return all(_positive(p, x) for x in operands)
-    return name in _ALWAYS_POSITIVE
+    return name in _ALWAYS_POSITIVE or (name == "Pow" and _positive(p, operands[0]))
 
 
 def _below_one(p: "Program", value: int) -> bool:

@@ -225,3 +225,8 @@ def test_near_misses_are_declined(name):
         NEAR_MISSES[name](pm.Normal("u", 0, pm.HalfFlat("tau"), shape=15), layout()[0][:, 0])
     with pytest.raises(Declined, match="'y'"):
         Gaussian(Structure.of(model))
+
+
+def test_a_long_zero_sum_leaves_the_factor_sparse():
+    marginal = assert_exact(Gaussian, case("zero_sum", n=400, length=200))
+    assert marginal.integrand.pattern.entries < 10 * 400

@@ -16,6 +16,8 @@ from ...hierarchy.reading import Free, Observation
 from .monomial import monomial
 from .pairs import DirichletCounts, GammaRate, NormalNormal, Pair
 
+_MOST_ATOMS_A_ROW = 1000  # More than any list of covariates: a regression on the effects.
+
 
 @dataclass(frozen=True)
 class Reduced:
@@ -116,6 +118,8 @@ def _normal(space: EffectSpace, observations: Sequence[Observation]) -> Reduced:
 
 
 def _grouping(mean: Affine, groups: int) -> tuple[Array, Array, Affine, Affine]:
+    if mean.counts.max(initial=0) > _MOST_ATOMS_A_ROW:
+        raise Declined("a row's mean does not use exactly one effect")
     rows, group, slope = mean.slopes()
     if not np.array_equal(rows, np.arange(len(mean))):
         raise Declined("a row's mean does not use exactly one effect")
