@@ -20,9 +20,9 @@ _MOST_PREDICTORS = 16  # A row needs the cube of this many third derivatives.
 def continuous_integrand(structure: Structure) -> Integrand:
     """Return the integrand of a model whose effects are all continuous. Raises `Declined`."""
     space = structure.space()
-    for name, at in space.slices.items():
-        if space.discrete[at].any():
-            raise Declined(f"{name!r} is discrete")
+    for effect in structure.effects:
+        if effect.discrete or effect.has_point_mass:
+            raise Declined(f"{effect.name!r} is discrete")
     return Integrand.of_terms(space, structure.likelihood_terms)
 
 

@@ -6,7 +6,6 @@ from ...hierarchy.structure import Structure
 from ..contract import Marginal
 from ..laplace import Laplace
 from ..laplace.refinement import Reweighted
-from ..quadrature.marginal import has_point_mass
 from .marginal import Simulated
 
 
@@ -21,8 +20,6 @@ class _FromLaplace(Laplace):
 
 def MonteCarlo(structure: Structure) -> Marginal:
     """Return a Monte Carlo marginal, guided by a Laplace approximation if there is one."""
-    if any(map(has_point_mass, structure.effects)):
-        return Simulated(structure)
     try:
         return _FromLaplace(structure)
     except Declined:

@@ -16,7 +16,6 @@ from ..discrete.regression import recognise
 from ..laws import Law
 from ..newton import climb, whitening
 from ..optimise import Optimum
-from ..quadrature.marginal import has_point_mass
 from .ascent import BUDGET, ascend, roam
 from .chains import Chains, log_mean
 from .gibbs import GibbsChains
@@ -64,7 +63,7 @@ class Simulated(Marginal):
 
     def __init__(self, structure: Structure):
         super().__init__(structure)
-        atoms = any(map(has_point_mass, structure.effects))
+        atoms = any(x.has_point_mass for x in structure.effects)
         self.space = effect_space(structure) if atoms else structure.space()
         self._support = supports(structure, self.space, _UNBOUNDED)
         self._chains: Chains | None = None

@@ -10,9 +10,7 @@ import numpy as np
 from ...errors import Declined
 from ...hierarchy.affine import NONE, Affine
 from ...hierarchy.effects import EffectSpace
-from ...hierarchy.graph import is_random
 from ...hierarchy.operations import Array
-from ...hierarchy.reading import Free
 from ...hierarchy.structure import Structure
 from ...hierarchy.terms import Term
 from ..contract import Marginal
@@ -21,10 +19,12 @@ from ..newton import information_at, whitening
 from .conditionals import Conditionals
 from .integrals import Integrals
 from .layout import Block, Groups
+from .shortcut import Shortcut, total
 from .staged import Staged
 from .tuning import POSTERIOR_ERROR, checked
 
 MOST_EFFECTS = 3
+_WORTH_A_SHORTCUT = 200  # Microseconds a value.
 
 
 class Grouped(Marginal):
@@ -64,13 +64,18 @@ class Grouped(Marginal):
 
     def _surrounded(self, points: Array) -> Array:
         """Add points two standard deviations along each axis, if `points` leave directions out."""
-        centre, bounded = np.median(points, axis=0), self.structure.hyper.bounded
+        centre = np.median(points, axis=0)
         if len(points) > 2 * len(centre):
             return points
-        gradient = self.value_and_gradient(centre)[1]
-        information = information_at(self, centre, gradient, bounded)
-        axes = 2 * whitening(information + np.diag(bounded), bounded).T
+        axes = 2 * self._axes(centre).T
         return np.vstack([points, centre + axes, centre - axes])
+
+    def _axes(self, centre: Array) -> Array:
+        """Return in columns the posterior's axes, as the curvature at `centre` has them."""
+        bounded, gradient = self.structure.hyper.bounded, self.value_and_gradient(centre)[1]
+        return whitening(
+            information_at(self, centre, gradient, bounded) + np.diag(bounded), bounded
+        )
 
     def notes(self) -> dict[str, float]:
         return {} if self._error is None else {"integration_error": self._error}
@@ -130,12 +135,7 @@ class Product(Grouped):
     """A marginal that is the product of its blocks' integrals."""
 
     def values(self, points: Array) -> Array:
-        step = max(1, 500_000 // sum(x.block.size for x in self.integrals))
-        runs = [points[start : start + step] for start in range(0, len(points), step)]
-        totals = [
-            sum((x.logs(run) * x.block.counts).sum(1) for x in self.integrals) for run in runs
-        ]
-        return np.concatenate([np.zeros(0), *totals])
+        return total(self.integrals, points)
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         value, gradient = 0.0, np.zeros(len(point))
@@ -165,11 +165,12 @@ class Quadrature(Product):
     """
 
     name = "quadrature"
+    _shortcut: Shortcut | None = None
 
     def __init__(self, structure: Structure):
         super().__init__(structure)
         for effect in structure.effects:
-            if effect.discrete or has_point_mass(effect):
+            if effect.discrete or effect.has_point_mass:
                 raise Declined(f"{effect.name!r} is not continuous")
         self.space = structure.space()
         self._terms = [*structure.likelihood_terms, *self.space.prior_terms]
@@ -181,6 +182,26 @@ class Quadrature(Product):
         labels = [np.where(x == NONE, 0, NONE) for x in groups.of_rows]
         return lay_out(space, terms, groups, ~space.discrete) + plain(space, terms, labels, 1)
 
+    def values(self, points: Array) -> Array:
+        if self._shortcut is None:
+            return super().values(points)
+        return self._shortcut.values(points, super().values)
+
+    def refined(self, points: Array, covariance: Array | None = None) -> Self | None:
+        other, points = super().refined(points, covariance), np.atleast_2d(points)
+        if other is not None:
+            other._shortcut = None
+            if covariance is None and other.cost > _WORTH_A_SHORTCUT:
+                centre = np.median(points, axis=0)
+                other._shortcut = Shortcut.of(other.integrals, centre, other._axes(centre))
+        elif self._shortcut is not None:
+            miss = np.abs(self.values(points) - super().values(points)).max()
+            if not miss < 2 * POSTERIOR_ERROR:
+                other = self.using(self.integrals)
+                other._shortcut = None
+            self._error = (self._error or 0.0) + float(miss)
+        return other
+
     def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
         conditionals = Conditionals(self.space, self.integrals, points)
         return [conditionals.law(target) for target in targets]
@@ -188,9 +209,3 @@ class Quadrature(Product):
     def laws(self, targets: Sequence[Term], points: Array) -> list[Law | None]:
         own = Conditionals(self.space, self.integrals, points)
         return [own.law(x.predictors[0]) if x.is_affine else own.curved(x) for x in targets]
-
-
-def has_point_mass(effect: Free) -> bool:
-    """Tell whether a prior is a mixture with a component that has no density."""
-    nodes = [x.owner for x in effect.rv.owner.inputs if is_random(x.owner)]
-    return any("DiracDelta" in type(node.op).__name__ for node in nodes)

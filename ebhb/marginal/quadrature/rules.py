@@ -18,7 +18,7 @@ from .modes import Frame, all_modes, ascend, normal_frame
 from .panels import Panels, subdivide
 
 #: By the number of effects: the nodes along each axis, at first and at most.
-FIRST_ORDER, LAST_ORDER = {1: 15, 2: 11, 3: 9}, {1: 70, 2: 100, 3: 35}
+FIRST_ORDER, LAST_ORDER = {1: 15, 2: 11, 3: 9}, {1: 100, 2: 100, 3: 35}
 _LOOSER = {1: 1, 2: 10, 3: 300}  # Digits cost more in more dimensions.
 _AROUND = np.array([-7, -2.4, 0, 2.4, 7])[:, None]
 _TAIL = 4  # The degrees of freedom of the Student-t that proposes draws.
@@ -265,11 +265,22 @@ def integrate(
             near = start if expected is None else expected.centre
             yield from _afresh(chunk, cells, plan, order, None if near is None else near[:, at])
         else:
-            solved = _Hermite(chunk, cells, expected[at], order)
-            solved.settled = solved.error <= plan.tolerance * _LOOSER[d]
-            yield solved
-            if len(rest := np.flatnonzero(~solved.settled)):
-                yield from _afresh(chunk.take(rest), cells[rest], plan, _higher(order, d), None)
+            yield from _as_expected(chunk, cells, expected[at], plan, order)
+
+
+def _as_expected(
+    f: Integrand, cells: Array, frame: Frame, plan: Plan, order: int
+) -> Iterator[Solved]:
+    higher = _higher(order, f.effects)
+    for nodes in (order, higher)[: 1 + (f.effects == 1)]:
+        solved = _Hermite(f, cells, frame, nodes, exact=plan.tolerance == np.inf)
+        solved.settled = solved.error <= plan.tolerance * _LOOSER[f.effects]
+        solved.settled &= np.isfinite(solved.log)
+        yield solved
+        if not len(rest := np.flatnonzero(~solved.settled)):
+            return
+        f, cells, frame = f.take(rest), cells[rest], frame[rest]
+    yield from _afresh(f, cells, plan, higher, None)
 
 
 def _higher(order: int, effects: int) -> int:
