@@ -136,7 +136,7 @@ class Rescaled(Target):
         self._mean, self._factor = middle.theta, middle.factor
         self.cost += self._factor.pattern.entries / 1000
         self._stretch, self._shift = np.empty((2, self._count, self.integrand.size))
-        steps = np.array([warp.point(x) - warp.point(-x) for x in 0.1 * np.eye(self._count)])
+        steps = 0.2 * (warp(np.zeros(self._count))[1][:, None] * warp.root).T
         for k, step in enumerate(steps):
             up, down = (self._peak(self._centre + x) for x in (step, -step))
             self._stretch[k] = np.log(up.diagonal() / down.diagonal()) / 4

@@ -158,6 +158,7 @@ class Kernel:
     def __init__(self, program: Program, inputs: Sequence[int], output: int):
         self.program, self.inputs, self.output = program, tuple(inputs), output
         self._functions: dict[tuple, Callable[..., list[Array]]] = {}
+        self._stages: dict[tuple, tuple[Callable, Callable]] = {}
 
     def derivatives(self, *orders: tuple[int, ...]) -> Callable[..., list[Array]]:
         """Return `function(*inputs, rows=slice(None))`, listing one array for each of `orders`.
@@ -169,8 +170,26 @@ class Kernel:
         floating-point error state.
         """
         if orders not in self._functions:
-            self._functions[orders] = self._compile([self._value(order) for order in orders])
+            self._functions[orders] = self._compile([self._value(x) for x in orders], self.inputs)
         return self._functions[orders]
+
+    def staged(self, count: int, *orders: tuple[int, ...]) -> tuple[Callable, Callable]:
+        """Split `derivatives` in two, for a caller that varies only the first `count` inputs.
+
+        The first function takes the other inputs. The second takes the `count` inputs, followed
+        by what the first returned.
+        """
+        if (count, orders) not in self._stages:
+            values, varying = [self._value(order) for order in orders], set(self.inputs[:count])
+            program = self.program
+            moving = [x for x in self._needed(values) if program.reads[x] & varying]
+            read = {*values, *(x for value in moving for x in program.operands(value))}
+            held = sorted(x for x in read.difference(moving) if program.reads[x])
+            self._stages[count, orders] = (
+                self._compile(held, self.inputs[count:]),
+                self._compile(values, (*self.inputs[:count], *held)),
+            )
+        return self._stages[count, orders]
 
     @property
     def has_row_data(self) -> bool:
@@ -202,18 +221,18 @@ class Kernel:
 
     def _needed(self, values: Sequence[int]) -> list[int]:
         needed = set(values)
-        for value in range(max(values), -1, -1):
+        for value in range(max(values, default=-1), -1, -1):
             if value in needed:
                 needed.update(self.program.operands(value))
         return sorted(needed)
 
-    def _compile(self, values: list[int]) -> Callable[..., list[Array]]:
+    def _compile(self, values: list[int], given: Sequence[int]) -> Callable[..., list[Array]]:
         lines: list[Line] = []
         bound = {}
         for value in self._needed(values):
             op, operands = self.program.steps[value]
             data = self.program.data.get(value)
-            if op is not None:
+            if op is not None and value not in given:
                 reads = [f"v{x}" for x in operands]
                 lines.append(([f"v{value}"], expression(op, reads), reads))
             elif data is not None and data.ndim:
@@ -221,5 +240,5 @@ class Kernel:
                 lines.append(([f"v{value}"], f"data{value}[rows]", []))
             elif data is not None:
                 bound[f"v{value}"] = data
-        arguments = [*(f"v{x}" for x in self.inputs), "rows=slice(None)"]
+        arguments = [*(f"v{x}" for x in given), "rows=slice(None)"]
         return assemble(arguments, lines, [f"v{x}" for x in values], bound)

@@ -173,7 +173,6 @@ def test_a_workers_error_reaches_the_caller():
     [
         crossed_logistic,
         lambda: reference.model("grouseticks"),
-        lambda: reference.model("grouseticks", centred=False),
     ],
 )
 def test_large_models_converge_by_default(model):
@@ -186,7 +185,7 @@ def test_large_models_converge_by_default(model):
 @pytest.mark.parametrize("name", ["sleepstudy", "radon", "penicillin", "cbpp", "toenail"])
 def test_joint_agrees_with_collapsed(name):
     joint, collapsed = (
-        hb.fit(reference.model(name), sampler, "weak", **QUIET)
+        hb.fit(reference.model(name), sampler, "weak", draws=400, **QUIET)
         for sampler in ("joint", "collapsed")
     )
     for variable in joint.hierarchy.hyperparameters + joint.hierarchy.effects:

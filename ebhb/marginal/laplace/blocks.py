@@ -143,11 +143,17 @@ class TermLocal:
         # A known that is one number for all rows is passed as a scalar.
         self.knowns = [x if len(x) > 1 else x[0] for x in (known(c) for known in block.knowns)]
         self._data: Array | None = None
+        self._held: dict[bool, list[Array]] = {}
 
     def move(self, theta: Array, curved: bool = True) -> tuple[float, Array]:
         block, depth = self.block, self.block.depth
         self._predict(theta)
-        value, *rest = self.derivatives((), *block.firsts, *(block.pairs if curved else ()))
+        orders = ((), *block.firsts, *(block.pairs if curved else ()))
+        prepare, function = block.kernel.staged(depth, *orders)
+        # What depends on the knowns alone, such as the log-gammas of a shape, is found once.
+        if curved not in self._held:
+            self._held[curved] = prepare(*self.knowns)
+        value, *rest = function(*self.predictors, *self._held[curved])
         self.slope = self._stack(rest[:depth])
         if curved:
             self.weights = np.empty((depth, depth, block.length))
