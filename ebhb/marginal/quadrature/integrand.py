@@ -56,7 +56,7 @@ class Part:
     def evaluate(self, values: tuple[int, ...], predictors: list[Array]) -> list[Array]:
         """Return values of the kernel's program."""
         if values not in self._staged:
-            self._staged[values] = self.kernel.staged(values, self.knowns, self.rows)
+            self._staged[values] = self.kernel.prepared(values, self.knowns, self.rows)
         return self._staged[values](*predictors)
 
     def slabs(self, values: tuple[int, ...], x: Array) -> Iterator[tuple[int, int, list[Array]]]:

@@ -25,7 +25,7 @@ _PROBES = np.sinh(np.linspace(-28, 28, 141))[:, None, None]
 class Staged(Kernel):
     """A term's kernel, written `scale * core + constant` where only `core` reads the predictors.
 
-    The other attributes that hold integers are values of the program too, for `staged`.
+    The other attributes that hold integers are values of the program too, for `prepared`.
     """
 
     def __init__(self, term: Term, space: EffectSpace):
@@ -121,7 +121,7 @@ class Staged(Kernel):
         knowns, rows, x, direction = self._sample
 
         def along(values: tuple[int, ...], x: Array) -> Array:
-            value, *gradient = self.staged(values, knowns, rows)(*x)
+            value, *gradient = self.prepared(values, knowns, rows)(*x)
             slope = sum(g * step for g, step in zip(gradient, direction, strict=True))
             return np.array(np.broadcast_arrays(value, slope))
 
@@ -152,7 +152,7 @@ class Staged(Kernel):
         data = self.program.data
         return [data[x] for x in self._needed([self.output]) if np.ndim(data.get(x, 0))]
 
-    def staged(self, values: tuple[int, ...], knowns: list[Array], rows: Array) -> Function:
+    def prepared(self, values: tuple[int, ...], knowns: list[Array], rows: Array) -> Function:
         """Do the first stage, and return the function of the predictors that lists `values`."""
         if values not in self._first:
             steps = self.program.steps
@@ -161,9 +161,10 @@ class Staged(Kernel):
             early = sorted(x for x in read if not self.varies(x))
             switches = {steps[x][1][0] for x in late if self.program.name(x) == "Switch"}
             conditions = [i for i, x in enumerate(early) if x in switches]
-            self._first[values] = early and self._compile(early), early, late, conditions
+            given = self.inputs[len(self.predictors) :]
+            self._first[values] = self._compile(early, given), early, late, conditions
         first, early, late, conditions = self._first[values]
-        found = first(*self.predictors, *knowns, rows=rows) if first else []
+        found = first(*knowns, rows=rows)
         # A branch that no row takes, such as a negative binomial's Poisson limit, is left out.
         decided = tuple((early[i], bool(found[i])) for i in conditions if not found[i].ndim)
         if (values, decided) not in self._second:
