@@ -37,7 +37,8 @@ TEMPLATES = {
     "Identity": "{0}",
     "Switch": "select({0}, {1}, {2})",
     "Second": "fill({0}, {1})",
-    "Clip": "np.clip({0}, {1}, {2})",
+    # Not np.clip, in which the upper bound wins: PyMC writes a one-sided clip as clip(x, low, x).
+    "Clip": "np.where({0} < {1}, {1}, np.minimum({0}, {2}))",
     "Sigmoid": "1.0 / (1.0 + np.exp(-{0}))",
     "Softplus": "softplus({0})",
     "Log1mexp": "select({0} < -0.7, np.log1p(-np.exp({0})), np.log(-np.expm1({0})))",
@@ -176,7 +177,7 @@ def _performed(node: Apply) -> Callable[..., Any]:
 def _interpreted(node: Apply) -> Callable[..., Any]:
     """Leave a loop, or any other operation with a graph inside, to PyTensor."""
     inputs = [x.type() for x in node.inputs]
-    outputs = node.clone_with_new_inputs(inputs).outputs
+    outputs = node.op.make_node(*inputs).outputs
     function = pytensor.function(
         inputs,
         outputs[0] if len(outputs) == 1 else outputs,

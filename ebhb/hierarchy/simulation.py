@@ -1,11 +1,17 @@
 """Draws effects and data from a model's own design, given its hyperparameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
+from pymc.pytensorf import compile, find_rng_nodes
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Variable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
 from scipy.sparse.csgraph import laplacian
 
 from ..errors import Declined, ModelError
@@ -50,7 +56,7 @@ class Simulator:
         self.needs = tuple(name for name, symbol in given.items() if symbol in used)
         self.idle = tuple(name for name in held if given[name] not in behind_data)
         self._types = {name: given[name].dtype for name in self.needs}
-        self._function = to_numpy([given[name] for name in self.needs], [*outputs, *data])
+        self._function = _function([given[name] for name in self.needs], [*outputs, *data])
         self._shapes = {name: graph.shape(reported[name]) for name in names}
         self._observations = structure.observations
 
@@ -73,6 +79,31 @@ class Simulator:
         variables = {x: np.broadcast_to(next(drawn), shape) for x, shape in self._shapes.items()}
         data = {x.name: np.array(np.broadcast_to(next(drawn), x.shape)) for x in self._observations}
         return variables, data
+
+
+def _function(inputs: list[Variable], outputs: list[Variable]) -> Callable[..., list[Array]]:
+    """Compile as `to_numpy` does. Draws that loop, such as a series, need PyTensor."""
+    if not _loops(outputs):
+        return to_numpy(inputs, outputs)
+    # The graph's own generators are the user's, and must not advance.
+    streams = {x: pytensor.shared(np.random.default_rng(0)) for x in find_rng_nodes(outputs)}
+    outputs = clone_replace(outputs, streams)
+    function = compile(inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore")
+
+    def draw(*values: Array, rng: np.random.Generator) -> list[Array]:
+        for stream, own in zip(streams.values(), rng.spawn(len(streams)), strict=True):
+            stream.set_value(own, borrow=True)
+        return function(*values)
+
+    return draw
+
+
+def _loops(outputs: Sequence[Variable]) -> bool:
+    ops = [x.owner.op for x in ancestors(outputs) if x.owner]
+    return any(
+        isinstance(op, Scan) or (isinstance(op, OpFromGraph) and _loops(op.inner_outputs))
+        for op in ops
+    )
 
 
 def _drawn(graph: Graph, effect: Free, memo: dict[Variable, Variable]) -> Variable:

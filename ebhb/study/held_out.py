@@ -61,7 +61,11 @@ def for_eb(fit: EBFit, rows: Rows, exact: bool, shown: bool) -> HeldOut:
         ahead, behind = np.reshape(moved, (2, len(axes), rows.count))
         influence = (((ahead - behind) / (2 * steps)) ** 2).sum(0)
         found.densities = centre - influence
-        # Without a row that holds a scale up the estimate can jump, which no slope foretells.
+        if fit.at_boundary:
+            found.notes.append(
+                f"{' and '.join(fit.at_boundary)} was kept on its boundary, which may flatter EB "
+                "by up to about 1. Pass exact=True to let it move."
+            )
         priority = np.nan_to_num(influence, nan=np.inf)
         most = int(np.clip(_REFIT_MICROSECONDS / (300 * marginal.cost), 5, _MOST_REFITS))
         worst = np.argsort(-priority, kind="stable")[:most]
