@@ -1,6 +1,6 @@
 """What an EB fit and an HB fit have in common: labelled summaries of a posterior."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -69,10 +69,13 @@ class Layout:
 
     def labels(self, name: str) -> list[str]:
         """Name the elements of a variable as ArviZ does: `theta[A]`."""
-        if not self.dims[name]:
-            return [name]
-        axes = [list(map(str, self.coords[dim])) for dim in self.dims[name]]
-        return [f"{name}[{', '.join(element)}]" for element in product(*axes)]
+        return labels_along(name, [self.coords[dim] for dim in self.dims[name]])
+
+
+def labels_along(name: str, axes: Sequence[Iterable[Any]]) -> list[str]:
+    """Name the elements of a variable, given the labels along each of its axes."""
+    elements = product(*(map(str, axis) for axis in axes))
+    return [f"{name}[{', '.join(element)}]" for element in elements] if axes else [name]
 
 
 def check_probability(ci_prob: float) -> None:

@@ -4,22 +4,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import ConvergenceError
+from ..errors import ConvergenceError, Declined
 from ..hierarchy.operations import Array
 from ..marginal.contract import Marginal
+from ..marginal.newton import CHEAP
 from ..marginal.tilted import Tilted
 from .independence import sample_independent
 from .mode import Mode
-from .nuts import Density, Draws, Settings, run_nuts
+from .nuts import Density, Draws, Settings
+from .workers import sample_nuts
 
 # From this many microseconds a value, or effects, independent proposals are tried before NUTS.
 _DEAR, _MANY_EFFECTS = 45, 300
+_SLOW_FOR_NUTS = 300
+_TUNE = 120
 _MOST_REFINEMENTS = 6
 _CHECKED_DRAWS = 12
 
 
-def sample_collapsed(marginal: Marginal, mode: Mode, settings: Settings) -> tuple[Marginal, Draws]:
-    """Return draws of the point, and the marginal as refined to be accurate across them."""
+def sample_collapsed(
+    marginal: Marginal, mode: Mode, settings: Settings, optional: bool = False
+) -> tuple[Marginal, Draws]:
+    """Return draws of the point, and the marginal as refined to be accurate across them.
+
+    If collapsing is `optional`, raise `Declined` where it would be the slow way.
+    """
     if not marginal.structure.hyper.size:
         marginal = _accurate(marginal, mode.point[None])
         return marginal, Draws(np.zeros((settings.chains, settings.draws, 0)), {}, "exact draws")
@@ -33,7 +42,7 @@ def sample_collapsed(marginal: Marginal, mode: Mode, settings: Settings) -> tupl
         marginal, mode.point + np.concatenate([0 * mode.point[None], reach, -reach])
     )
     for _ in range(_MOST_REFINEMENTS):
-        draws = _sample(Tilted.posterior(marginal), mode, settings)
+        draws = _sample(Tilted.posterior(marginal), mode, settings, optional)
         better = marginal if draws.interrupted else _accurate(marginal, _across(draws.positions))
         if better is marginal:
             return marginal, draws
@@ -44,6 +53,8 @@ def sample_collapsed(marginal: Marginal, mode: Mode, settings: Settings) -> tupl
 def _accurate(marginal: Marginal, points: Array) -> Marginal:
     for _ in range(_MOST_REFINEMENTS):
         better = marginal.refined(points)
+        if not (better or marginal).exact:
+            break
         if better is None:
             return marginal
         marginal = better
@@ -57,11 +68,19 @@ def _across(positions: Array) -> Array:
     return points[np.union1d(ends, np.linspace(0, len(points) - 1, _CHECKED_DRAWS).astype(int))]
 
 
-def _sample(target: Tilted, mode: Mode, settings: Settings) -> Draws:
+def _sample(target: Tilted, mode: Mode, settings: Settings, optional: bool) -> Draws:
     large = target.cost > _DEAR or target.marginal.space.size > _MANY_EFFECTS
-    usual = not (settings.attempt or mode.rivals or settings.target_accept)
-    if large and usual and (draws := sample_independent(target, mode, settings)) is not None:
-        return draws
+    slow = target.cost > _SLOW_FOR_NUTS and target.marginal.name == "quadrature"
+    usual = not (
+        mode.rivals or settings.target_accept or (settings.attempt and target.cost < CHEAP)
+    )
+    if large and usual:
+        # Past this much thinning, the next way of sampling is as quick.
+        draws = sample_independent(target, mode, settings, 4 if slow and optional else 12)
+        if draws is not None:
+            return draws
+    if slow and optional:
+        raise Declined("NUTS on this marginal would be slower than on the joint posterior")
     centre, axes = mode.point, mode.axes
     if mode.rivals:
         # Chains that start across all the modes let the diagnostics see if they fail to mix.
@@ -71,16 +90,14 @@ def _sample(target: Tilted, mode: Mode, settings: Settings) -> Draws:
             axes @ axes.T + (modes - centre).T @ (modes - centre) / len(modes)
         )
 
-    def make_density() -> Density:
-        evaluate = target.fork().value_and_gradient
-
+    def whitened(own: Tilted) -> Density:
         def density(x: Array) -> tuple[float, Array]:
-            value, gradient = evaluate(centre + axes @ x)
+            value, gradient = own.value_and_gradient(centre + axes @ x)
             return value, gradient @ axes
 
         return density
 
-    draws = run_nuts(
-        make_density, len(centre), settings, threads=target.cost > 500, acceptance=0.85
+    draws = sample_nuts(
+        lambda: whitened(target.fork()), len(centre), settings, tune=_TUNE, acceptance=0.85
     )
     return replace(draws, positions=centre + draws.positions @ axes.T)

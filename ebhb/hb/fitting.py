@@ -122,7 +122,11 @@ def sample(
             draws = settings.draws * (1 if diverged or not more_draws else 2)
             settings = replace(settings, attempt=attempt, draws=draws, seed=settings.seed + 1)
             try:
-                again = run.first(SAMPLERS[SAMPLERS.index(best.sampler) :], settings)
+                # Divergences that outlast smaller steps call for other coordinates.
+                switch = diverged and attempt > 1 and best.sampler == "collapsed"
+                again = run.first(
+                    SAMPLERS[2 if best.sampler == "pymc" else int(switch) :], settings
+                )
             except KeyboardInterrupt:
                 break
             if again.diagnostics.ok or _trouble(again) < _trouble(best):
@@ -163,6 +167,7 @@ class _Run:
 
     def first(self, samplers: Sequence[str], settings: Settings) -> HBFit:
         """Sample by the first of `samplers` that applies."""
+        self._alone = len(samplers) == 1
         self.seed = settings.seed if self.seed is None else self.seed
         for sampler in samplers:
             try:
@@ -184,7 +189,8 @@ class _Run:
                 f"sampler='collapsed' needs an exact marginal likelihood, and there is none.{reasons}"
                 "\nUse sampler='auto'."
             )
-        self.marginal, draws = sample_collapsed(self.marginal, self.mode, settings)
+        optional = not (self._alone or settings.attempt) and self._bytes(settings) < 1e9
+        self.marginal, draws = sample_collapsed(self.marginal, self.mode, settings, optional)
         posterior = Averaged(self.marginal, self.names, draws.positions, settings.seed, support)
         return posterior, draws
 
@@ -202,11 +208,13 @@ class _Run:
         values, draws = sample_written(self.structure, settings)
         return Drawn(self.structure, self.names, values, settings.seed), draws
 
+    def _bytes(self, settings: Settings) -> int:
+        return 8 * settings.chains * settings.draws * sum(x.size for x in self.structure.effects)
+
     def _check_size(self, settings: Settings) -> None:
-        elements = sum(effect.size for effect in self.structure.effects)
-        if (size := 8 * settings.chains * settings.draws * elements) > _MOST_BYTES_OF_DRAWS:
+        if (size := self._bytes(settings)) > _MOST_BYTES_OF_DRAWS:
             raise ModelError(
-                f"Keeping {settings.chains * settings.draws:,} draws of {elements:,} effects would "
+                f"Keeping {settings.chains * settings.draws:,} draws of every effect would "
                 f"take {size / 1e9:.0f} GB, and the limit is {_MOST_BYTES_OF_DRAWS / 1e9:.0f}. Ask "
                 "for fewer draws, use sampler='collapsed' if it applies, or use ebhb.eb.fit."
             )

@@ -23,13 +23,14 @@ from .proposal import Proposal
 
 _GOOD, _USABLE = 0.88, 0.25  # Importance-sampling efficiencies
 _LONGEST_STAY = 6  # In kept draws: how long a chain may expect to rest at its stickiest state.
-_MOST_THINNING = 12  # Beyond this NUTS is as quick.
 _CHUNK_MICROSECONDS = 100_000
 _WARM_UP = 25
 _DEAR = 300  # Microseconds a value, from which threads pay and trials are kept short.
 
 
-def sample_independent(target: Tilted, mode: Mode, settings: Settings) -> Draws | None:
+def sample_independent(
+    target: Tilted, mode: Mode, settings: Settings, most_thinning: int
+) -> Draws | None:
     """Sample the posterior, or return None if no proposal is close enough to it."""
     bounded = target.marginal.structure.hyper.bounded
     order = np.argsort(~bounded, kind="stable")
@@ -53,7 +54,7 @@ def sample_independent(target: Tilted, mode: Mode, settings: Settings) -> Draws 
     thin = 1
     # A chain rests at a state for about as many steps as its weight, so thin by the greatest.
     while (needed := _greatest_weight(log_weights) / _LONGEST_STAY) > thin:
-        if needed > _MOST_THINNING:
+        if needed > most_thinning:
             return None
         more = weigh(proposal, (ceil(needed) - thin) * settings.draws * settings.chains, "Sampling")
         x, values, log_weights = map(

@@ -4,7 +4,6 @@ The approximation shapes the coordinates only: the density that is sampled is th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 
@@ -18,9 +17,9 @@ from ..marginal.laplace.marginal import Laplace, continuous_integrand
 from ..marginal.laplace.starts import pooled_axes, pooled_starts
 from ..marginal.tilted import Tilted
 from .mode import Mode, posterior_mode
-from .nuts import Draws, Settings, run_nuts
+from .nuts import Draws, Settings
 from .warp import Warp
-from .workers import run_chains
+from .workers import sample_nuts
 
 _ONE = np.ones(1)
 
@@ -31,24 +30,9 @@ def sample_joint(structure: Structure, settings: Settings) -> Draws:
     size = structure.hyper.size + target.integrand.size
     # Short steps cost little in few dimensions, where the posterior is furthest from normal.
     acceptance = 0.85 if size > 200 else 0.92
-
-    def sample(chain: Settings, tick: Callable[[], None]) -> Draws:
-        def expand(x: Array) -> Array:
-            tick()
-            return target.expand(x)
-
-        return run_nuts(
-            lambda: target.density,
-            size,
-            chain,
-            tune=target.tune,
-            acceptance=acceptance,
-            make_expand=lambda: expand,
-        )
-
-    # Compiled before any fork, so that it is compiled once.
-    target.density(np.zeros(size))
-    return run_chains(sample, settings, settings.tuning(target.tune) + settings.draws)
+    return sample_nuts(
+        lambda: target.density, size, settings, target.tune, acceptance, target.expand
+    )
 
 
 class Target(ABC):
@@ -57,7 +41,7 @@ class Target(ABC):
     tune = 120
 
     def __init__(self, integrand: Integrand, warp: Warp):
-        self.integrand, self.warp, self._count = integrand, warp, len(warp.centre)
+        self.integrand, self.warp, self._count = integrand, warp, warp.size
         self._prior = integrand.space.hyper.log_prior
         #: About how many microseconds a gradient takes.
         self.cost = 60 + sum(block.work for block in integrand.blocks) / 2000
@@ -72,9 +56,9 @@ class Target(ABC):
 
     def density(self, x: Array) -> tuple[float, Array]:
         """Return the log posterior density of x, up to a constant, and its gradient."""
-        point, slope, curve, jacobian = self.warp(x[: self._count])
+        point, jacobian, pullback = self.warp(x[: self._count])
         value, in_point, in_z = self.conditional(point, x[self._count :])
-        in_v = self.warp.pullback(in_point + self._prior.pullback(point, _ONE), slope, curve)
+        in_v = pullback(in_point + self._prior.pullback(point, _ONE))
         return value + jacobian + self._prior(point)[0], np.concatenate([in_v, in_z])
 
     def expand(self, x: Array) -> Array:
@@ -136,7 +120,9 @@ class Rescaled(Target):
         self._mean, self._factor = middle.theta, middle.factor
         self.cost += self._factor.pattern.entries / 1000
         self._stretch, self._shift = np.empty((2, self._count, self.integrand.size))
-        steps = 0.2 * (warp(np.zeros(self._count))[1][:, None] * warp.root).T
+        steps = np.empty((self._count, self._count))
+        for k, x in enumerate(0.1 * np.eye(self._count)):
+            steps[k] = warp.point(x) - warp.point(-x)
         for k, step in enumerate(steps):
             up, down = (self._peak(self._centre + x) for x in (step, -step))
             self._stretch[k] = np.log(up.diagonal() / down.diagonal()) / 4
@@ -190,7 +176,7 @@ def choose_target(structure: Structure, attempt: int) -> Target:
 def _from_laplace(laplace: Laplace, attempt: int) -> Target:
     hyper = laplace.structure.hyper
     mode = posterior_mode(laplace) if hyper.size else Mode(np.zeros(0), np.zeros((0, 0)), True)
-    warp = Warp(mode).fitted(Tilted.posterior(laplace), hyper.bounded)
+    warp = Warp(mode, hyper.bounded, Tilted.posterior(laplace).value_and_gradient)
     centre = warp.point(np.zeros(hyper.size))
     coordinates = Coordinates(laplace.require(centre))
     rescaled, refactored = Rescaled(coordinates, warp), Refactored(coordinates, warp)
@@ -204,4 +190,4 @@ def _plain(structure: Structure) -> Target:
     integrand = continuous_integrand(structure)
     start = pooled_starts(structure, integrand)[0]
     mode = Mode(start, pooled_axes(structure, integrand, start), firm=False)
-    return Plain(integrand, Warp(mode))
+    return Plain(integrand, Warp(mode, structure.hyper.bounded))

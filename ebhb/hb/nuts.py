@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import nutpie
 from nutpie.compiled_pyfunc import from_pyfunc
-from threadpoolctl import threadpool_limits
 
 from ..errors import ConvergenceError
 from ..hierarchy.operations import Array
-from ..progress import progress
 
 type Density = Callable[[Array], tuple[float, Array]]
 
@@ -59,77 +57,53 @@ class Draws:
 
 
 def run_nuts(
-    make_density: Callable[[], Density],
+    density: Density,
     size: int,
     settings: Settings,
-    *,
-    threads: bool = False,
     tune: int = 150,
     acceptance: float = 0.8,
-    make_expand: Callable[[], Callable[[Array], Array]] | None = None,
+    expand: Callable[[Array], Array] = np.copy,
 ) -> Draws:
-    """Sample a density of `size` coordinates that is roughly standard normal.
+    """Sample, on one thread, a density of `size` coordinates that is roughly standard normal.
 
-    Each chain gets a density of its own, and with `make_expand` a function of its own that maps
-    a draw to the vector, also of `size`, to keep. Chains run on `threads` only if the density
-    spends most of its time without the GIL. Ctrl-C returns the draws made so far.
+    `expand` maps a draw to the vector, also of `size`, to keep. Ctrl-C returns the draws so far.
     """
     errors: list[Exception] = []
 
-    def make_safe() -> Density:
-        density = make_density()
-
-        def safe(x: Array) -> tuple[float, Array]:
-            # An exception here would become a Rust panic.
-            try:
-                with np.errstate(all="ignore"):
-                    value, gradient = density(x)
-                return float(value), gradient
-            except Exception as error:
-                errors.append(error)
-                return np.nan, np.zeros(size)
-
-        return safe
-
-    def make_keep(*_: int) -> Callable[[Array], dict[str, Array]]:
-        expand = make_expand() if make_expand else np.copy
-        return lambda x: {"x": expand(x)}
+    @np.errstate(all="ignore")
+    def safe(x: Array) -> tuple[float, Array]:
+        # An exception here would become a Rust panic.
+        try:
+            value, gradient = density(x)
+            return float(value), gradient
+        except Exception as error:
+            errors.append(error)
+            return np.nan, np.zeros(size)
 
     model = from_pyfunc(
         size,
-        make_safe,
-        make_keep,
+        lambda: safe,
+        lambda *_: lambda x: {"x": expand(x)},
         [np.dtype(float)],
         [(size,)],
         ["x"],
         make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1.5, 1.5, size),
     )
-    steps = settings.tuning(tune)
-    with (
-        progress(
-            "Sampling", settings.chains * (steps + settings.draws), settings.progressbar
-        ) as show,
-        threadpool_limits(1),
-    ):
-        try:
-            trace = nutpie.sample(
-                model,
-                draws=settings.draws,
-                tune=steps,
-                chains=settings.chains,
-                cores=settings.cores if threads else 1,
-                seed=settings.seed,
-                target_accept=settings.acceptance(acceptance),
-                save_warmup=False,
-                progress_bar=False,
-                progress_callback=lambda chains: show(sum(x.finished_draws for x in chains)),
-            )
-        except RuntimeError as error:
-            if errors:
-                raise errors[0] from None
-            raise ConvergenceError(
-                f"NUTS could not start near the posterior mode: {error}"
-            ) from error
+    try:
+        trace = nutpie.sample(
+            model,
+            draws=settings.draws,
+            tune=settings.tuning(tune),
+            chains=settings.chains,
+            cores=1,
+            seed=settings.seed,
+            target_accept=settings.acceptance(acceptance),
+            save_warmup=False,
+            progress_bar=False,
+        )
+    except RuntimeError as error:
+        failure = ConvergenceError(f"NUTS could not start near the posterior mode: {error}")
+        raise (errors[0] if errors else failure) from error
     if errors:
         raise errors[0]
     if "x" not in trace["posterior"]:

@@ -161,11 +161,7 @@ class HBFit(Fit):
     def _effective_size(self, law: Law) -> Array:
         """Return how many independent draws the average behind `law` is worth."""
         chains, length = self.posterior.size
-        if (
-            isinstance(law, Sampled)
-            and not isinstance(self.posterior, Averaged)
-            and law.draws.shape[1] < _MOST_EFFECTS_JUDGED
-        ):
+        if isinstance(law, Sampled) and law.draws.shape[1] < _MOST_EFFECTS_JUDGED:
             draws = law.draws.T.reshape(law.draws.shape[1], chains, -1).astype(float)
             return np.nan_to_num(array_stats.ess(draws, method="mean"), nan=chains * length)
         sizes = self.diagnostics.table["ess_bulk"].dropna()

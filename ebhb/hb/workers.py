@@ -10,15 +10,39 @@ from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ..errors import ConvergenceError
+from ..hierarchy.operations import Array
 from ..progress import progress
-from .nuts import Draws, Settings, finished
+from .nuts import Density, Draws, Settings, finished, run_nuts
 
 #: Samples one chain, and calls its second argument at each draw, tuning included.
 type Sampler = Callable[[Settings, Callable[[], None]], Draws]
 
 _POLL_SECONDS = 0.1
+
+
+def sample_nuts(
+    make_density: Callable[[], Density],
+    size: int,
+    settings: Settings,
+    tune: int,
+    acceptance: float,
+    expand: Callable[[Array], Array] = np.copy,
+) -> Draws:
+    """Run NUTS on every core; see `run_nuts`."""
+
+    def sample(chain: Settings, tick: Callable[[], None]) -> Draws:
+        def keep(x: Array) -> Array:
+            tick()
+            return expand(x)
+
+        return run_nuts(make_density(), size, chain, tune, acceptance, keep)
+
+    # Whatever the density compiles is compiled before any fork, and so once.
+    make_density()(np.zeros(size))
+    return run_chains(sample, settings, settings.tuning(tune) + settings.draws)
 
 
 def run_chains(sample: Sampler, settings: Settings, steps: int) -> Draws:
@@ -31,7 +55,10 @@ def run_chains(sample: Sampler, settings: Settings, steps: int) -> Draws:
     # Forking is safe only on Linux, and a daemon, such as a pool's worker, may have no children.
     forks = sys.platform == "linux" and not multiprocessing.current_process().daemon
     workers = min(settings.cores, settings.chains) if forks else 1
-    with progress("Sampling", settings.chains * steps, settings.progressbar) as show:
+    with (
+        progress("Sampling", settings.chains * steps, settings.progressbar) as show,
+        threadpool_limits(1),
+    ):
         if workers > 1:
             shares = np.array_split(np.arange(len(chains)), workers)
             done = _forked(sample, [[chains[k] for k in share] for share in shares], show)

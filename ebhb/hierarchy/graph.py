@@ -182,6 +182,11 @@ class Graph:
             return [_like(x, value) for x, value in zip(node.outputs, values, strict=True)]
         if name in ("StructuredDot", "Dot") and sparse.issparse(getattr(inputs[0], "data", None)):
             return [self.fold(_sparse_product(inputs[0].data, inputs[1]), inputs[1])]
+        if name == "Switch" and isinstance(inputs[0], TensorConstant) and inputs[0].data.size == 1:
+            taken = inputs[1] if inputs[0].data.item() else inputs[2]
+            whole = self.shape(taken) == np.broadcast_shapes(*map(self.shape, inputs))
+            if whole and taken.dtype == node.outputs[0].dtype:
+                return [taken]
         if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
             return node.outputs
         if isinstance(op, OpFromGraph):

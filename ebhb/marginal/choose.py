@@ -25,8 +25,6 @@ def choose(structure: Structure, integration: str = "auto") -> tuple[Marginal, d
             return getattr(module, name.title().replace("_", ""))(structure), declined
         except Declined as reason:
             declined[name] = str(reason).rstrip(".")
-        except ModuleNotFoundError:  # TEMPORARY
-            declined[name] = "not written yet"
     reasons = "".join(f"\n  {name}: {reason}." for name, reason in declined.items())
     advice = "integration='auto'" if integration != "auto" else "ebhb.hb.fit(model, sampler='pymc')"
     raise Declined(f"The effects cannot be integrated out this way.{reasons}\nTry {advice}.")

@@ -61,7 +61,7 @@ def test_density_is_the_models_own_with_its_jacobian(kind, names):
     laplace, hyper = Laplace(structure), structure.hyper
     with np.errstate(all="ignore"):
         mode = posterior_mode(laplace)
-        warp = Warp(mode).fitted(Tilted.posterior(laplace), hyper.bounded)
+        warp = Warp(mode, hyper.bounded, Tilted.posterior(laplace).value_and_gradient)
         target = kind(Coordinates(laplace.require(mode.point)), warp)
     remainders = []
     for x in np.random.default_rng(0).normal(size=(3, hyper.size + laplace.space.size)):
@@ -134,7 +134,7 @@ def normal_chain(chain, tick):
         tick()
         return x.copy()
 
-    return run_nuts(lambda: lambda x: (-x @ x / 2, -x), 2, chain, make_expand=lambda: expand)
+    return run_nuts(lambda x: (-x @ x / 2, -x), 2, chain, expand=expand)
 
 
 @pytest.mark.parametrize("cores", [1, 2])

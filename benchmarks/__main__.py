@@ -1,0 +1,64 @@
+"""Runs the benchmarks, and prints or writes their tables."""
+
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+import click
+
+from .sections import SECTIONS, Plan, installed
+
+
+@click.command()
+@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
+@click.option("--quick", is_flag=True, help="Run small problems, to check that all of it works.")
+@click.option("--seeds", default=3, show_default=True, help="Data sets for each median.")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A Markdown file in which to replace these sections.",
+)
+def main(sections: tuple[str, ...], quick: bool, seeds: int, out: Path | None) -> None:
+    """Time ebhb beside its peers. By default all SECTIONS are run."""
+    plan = Plan(quick, 1 if quick else seeds)
+    for name in sections or SECTIONS:
+        title, measure = SECTIONS[name]
+        _show(title, measure(plan), out)
+    _show(
+        "Machine and versions", [_setting(plan)], out if not sections or "eb" in sections else None
+    )
+
+
+def _show(title: str, lines: object, out: Path | None) -> None:
+    click.echo(f"\n## {title}\n")
+    body = []
+    for line in lines:
+        click.echo(line)
+        body.append(line)
+    if out:
+        text = out.read_text() if out.exists() else ""
+        section = f"## {title}\n\n" + "\n".join(body) + "\n"
+        # A section is its heading and one block, so that prose after the block is kept.
+        text, found = re.subn(rf"## {re.escape(title)}\n\n(.+\n)+", lambda _: section, text)
+        out.write_text(text if found else f"{text}\n{section}")
+
+
+def _setting(plan: Plan) -> str:
+    packages = ["ebhb", "pymc", "nutpie", "numpy", "scipy", "numba"] + ["gpboost"] * installed(
+        "GPBoost"
+    )
+    versions = {name: version(name) for name in packages} | plan.versions
+    description = Path("/proc/cpuinfo")
+    named = (
+        re.search(r"model name\s*: (.+)", description.read_text()) if description.exists() else None
+    )
+    return (
+        f"{named[1] if named else platform.processor()}, {os.cpu_count()} cores, {platform.system()}; "
+        f"Python {platform.python_version()}, {', '.join(f'{k} {v}' for k, v in versions.items())}. "
+        f"Seeds for each median: {plan.seeds}."
+    )
+
+
+main()

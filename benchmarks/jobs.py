@@ -1,0 +1,199 @@
+"""The measurements, each run in a new process. Imports and building the model are not timed."""
+
+import json
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import arviz as az
+import numpy as np
+import nutpie
+import pymc as pm
+
+import ebhb.eb
+import ebhb.hb
+import ebhb.report
+
+from .problems import PROBLEMS, model
+
+
+def timed(work: Callable[[], object]) -> tuple[float, object]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def eb(name: str, groups: int, seed: int, options: dict) -> dict:
+    """Fit one data set, and then others of another size."""
+    models = [model(name, groups + k, seed + 100 * k) for k in range(2)]
+    first, fit = timed(lambda: ebhb.eb.fit(models[0], **options))
+    repeats = [
+        timed(lambda: ebhb.eb.fit(models[1], **options))[0] for _ in range(1 + 4 * (first < 1))
+    ]
+    return {"first": first, "repeat": np.median(repeats), "log_marginal": fit.log_marginal}
+
+
+def gpboost(name: str, groups: int, seed: int) -> dict:
+    import gpboost as gpb
+
+    problem = PROBLEMS[name](groups, seed)
+    frame = problem.frame
+    x = np.column_stack([np.ones(len(frame)), frame[list(problem.covariates)]])
+
+    def fit() -> float:
+        likelihood = {"binomial": "bernoulli_logit"}.get(problem.family, problem.family)
+        peer = gpb.GPModel(
+            group_data=frame[list(problem.factors)].to_numpy(), likelihood=likelihood
+        )
+        return -peer.fit(frame["y"].to_numpy(), x).get_current_neg_log_likelihood()
+
+    seconds, log_marginal = min(timed(fit) for _ in range(2))
+    return {"seconds": seconds, "log_marginal": log_marginal}
+
+
+def export(name: str, groups: int, seed: int, path: str) -> dict:
+    problem = PROBLEMS[name](groups, seed)
+    problem.frame.to_csv(path, index=False)
+    return {"formula": problem.formula, "family": problem.family}
+
+
+def _efficiency(tree: object, names: list[str], seconds: float) -> dict:
+    table = az.summary(tree, var_names=names, round_to="none")
+    return {
+        "bulk": table["ess_bulk"].min() / seconds,
+        "tail": table["ess_tail"].min() / seconds,
+        "divergences": int(tree["sample_stats"]["diverging"].sum()),
+        # Standardising the covariates changes the coefficients, so the scales are compared.
+        "means": {
+            k: (x["mean"], x["mcse_mean"])
+            for k, x in table.iterrows()
+            if not k.startswith(("beta", "intercept"))
+        },
+    }
+
+
+def hb(name: str, groups: int, seed: int, draws: int | None) -> dict:
+    """Time a whole repeat fit, with the effects' sds."""
+    ebhb.hb.fit(model(name, max(groups // 2, 20), seed + 100), draws=20, progressbar=False).sd  # noqa: B018
+    subject = model(name, groups, seed)
+    seconds, fit = timed(
+        lambda: ebhb.hb.fit(subject, draws=draws, random_seed=seed, progressbar=False)
+    )
+    seconds += timed(lambda: fit.sd)[0]
+    return _efficiency(fit.hyper_draws, list(fit.hierarchy.hyperparameters), seconds)
+
+
+def pymc(name: str, groups: int, seed: int, draws: int | None, centred: bool) -> dict:
+    """Time the sampling alone, without compilation."""
+    subject = model(name, groups, seed, centred=centred, standardise=True)
+    names = list(ebhb.describe(subject).hyperparameters)
+    tree = pm.sample(
+        draws or 1000,
+        chains=4,
+        model=subject,
+        var_names=names,
+        random_seed=seed,
+        quiet=True,
+        compute_convergence_checks=False,
+    )
+    return _efficiency(tree, names, tree["posterior"].attrs["sampling_time"])
+
+
+def first_call(name: str, peer: bool, seed: int) -> dict:
+    """Time a first `compare`, with its text, or a first `pm.sample`."""
+    subject = model(name, 8, seed)
+    if peer:
+        return {
+            "seconds": timed(
+                lambda: pm.sample(chains=4, model=subject, random_seed=seed, quiet=True)
+            )[0]
+        }
+    return {
+        "seconds": timed(lambda: repr(ebhb.compare(subject, random_seed=seed, progressbar=False)))[
+            0
+        ]
+    }
+
+
+def report(name: str, groups: int, seed: int) -> dict:
+    """Time `compare` with its page."""
+    subject = model(name, groups, seed)
+    with tempfile.TemporaryDirectory() as folder:
+        page = Path(folder, "report.html")
+        seconds, _ = timed(
+            lambda: ebhb.compare(subject, random_seed=seed, progressbar=False).to_html(page)
+        )
+    return {"seconds": seconds}
+
+
+def both(name: str, groups: int, seed: int) -> dict:
+    subject = model(name, groups, seed)
+    return {
+        "seconds": timed(
+            lambda: (
+                ebhb.eb.fit(subject).sd,
+                ebhb.hb.fit(subject, random_seed=seed, progressbar=False).sd,
+            )
+        )[0]
+    }
+
+
+def coverage(replications: int, cores: int) -> dict:
+    schools, truth = ebhb.models.eight_schools(), {"mu": 5, "tau": 10}
+    return {
+        "seconds": timed(
+            lambda: ebhb.coverage(
+                schools, truth, replications, cores=cores, random_seed=0, progressbar=False
+            )
+        )[0]
+    }
+
+
+def coverage_by_nutpie(replications: int) -> dict:
+    """Time a few replications of HB alone on one compiled model, and scale up."""
+    se, rng = ebhb.models.datasets.eight_schools()["se"].to_numpy(), np.random.default_rng(0)
+    with pm.Model() as schools:
+        theta = pm.Normal("mu", 0, 5) + pm.HalfCauchy("tau", 5) * pm.Normal("z", shape=8)
+        pm.Normal("y", pm.Deterministic("theta", theta), se, observed=pm.Data("data", np.zeros(8)))
+    compiled = nutpie.compile_pymc_model(schools)
+    data = rng.normal(5, np.hypot(10, se), (min(replications, 20), 8))
+    seconds, _ = timed(
+        lambda: [
+            nutpie.sample(compiled.with_data(data=y), chains=4, progress_bar=False) for y in data
+        ]
+    )
+    return {"seconds": seconds * replications / len(data)}
+
+
+def steps(name: str, groups: int) -> dict:
+    """Time each thing that a user calls on one model, in the order that they would."""
+    subject, times = model(name, groups, 0), {}
+
+    def step(label: str, work: Callable[[], object]) -> object:
+        times[label], result = timed(work)
+        return result
+
+    step("describe", lambda: ebhb.describe(subject))
+    plugged = step("eb.fit", lambda: ebhb.eb.fit(subject))
+    step("EB intervals", plugged.interval)
+    step("Kass-Steffey", lambda: plugged.interval(correction="kass_steffey"))
+    last = plugged.hierarchy.hyperparameters[-1]
+    step("profile", lambda: plugged.profile(plugged.layout.labels(last)[0]))
+    sampled = step("hb.fit", lambda: ebhb.hb.fit(subject, random_seed=0, progressbar=False))
+    step("HB intervals", sampled.interval)
+    step("idata", lambda: sampled.idata)
+    step("diagnose", lambda: ebhb.diagnose(sampled))
+    comparison = step("compare", lambda: ebhb.compare(plugged, sampled))
+    with tempfile.TemporaryDirectory() as folder:
+        step("page", lambda: comparison.to_html(Path(folder, "report.html")))
+        step("save", lambda: comparison.save(Path(folder, "report.nc")))
+        step("load", lambda: ebhb.load(Path(folder, "report.nc")))
+    return {"steps": times}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2])), default=float))

@@ -1,0 +1,324 @@
+"""The tables of the benchmark report."""
+
+import math
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from .harness import ROOT, figure, job, over_seeds, run, table
+
+R_PACKAGES = {"lmer": "lme4", "glmer": "lme4", "glmer9": "lme4", "glmmTMB": "glmmTMB"}
+LAPLACE = {"integration": "laplace"}
+
+
+@dataclass
+class Plan:
+    """How thorough to be. `versions` collects those of the R packages that were run."""
+
+    quick: bool
+    seeds: int
+    versions: dict[str, str] = field(default_factory=dict)
+
+    def groups(self, full: int) -> int:
+        return max(40, full // 500) if self.quick else full
+
+
+@cache
+def installed(peer: str) -> bool:
+    if peer == "GPBoost":
+        return find_spec("gpboost") is not None
+    command = ["Rscript", "-e", f"library({R_PACKAGES[peer]})"]
+    return (
+        bool(shutil.which("Rscript"))
+        and not subprocess.run(command, capture_output=True).returncode
+    )
+
+
+def _peer(plan: Plan, peer: str, name: str, groups: int, seed: int) -> dict:
+    if peer == "GPBoost":
+        return job("gpboost", name, groups, seed)
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, "data.csv"))
+        problem = job("export", name, groups, seed, path)
+        result = run(
+            [
+                "Rscript",
+                str(ROOT / "benchmarks/peers.R"),
+                peer,
+                path,
+                problem["formula"],
+                problem["family"],
+            ]
+        )
+    plan.versions[R_PACKAGES[peer]] = result["version"]
+    return result
+
+
+def empirical(plan: Plan) -> Iterator[str]:
+    cases = [
+        (
+            "Gaussian, 100,000 groups of 10",
+            "gaussian",
+            100_000,
+            {},
+            {"GPBoost": ("repeat", 2), "lmer": ("first", 4)},
+        ),
+        ("InstEval", "insteval", 0, {}, {"lmer": ("first", 5)}),
+        (
+            "Logistic, 20,000 groups of 10, Laplace",
+            "logistic",
+            20_000,
+            LAPLACE,
+            {"GPBoost": ("repeat", 2), "glmmTMB": ("repeat", 2)},
+        ),
+        ("The same, exact", "logistic", 20_000, {}, {"glmer9": ("first", 20)}),
+        (
+            "Crossed logistic, 300 × 24, Laplace",
+            "crossed",
+            300,
+            LAPLACE,
+            {"glmmTMB": ("repeat", 2), "glmer": ("repeat", 2)},
+        ),
+        (
+            "grouseticks, Laplace",
+            "grouseticks",
+            0,
+            LAPLACE,
+            {"glmmTMB": ("repeat", 2), "glmer": ("repeat", 2)},
+        ),
+        ("sleepstudy", "sleepstudy", 0, {}, {"glmmTMB": ("repeat", 2), "lmer": ("repeat", 2)}),
+    ]
+
+    def rows() -> Iterator[list]:
+        for label, name, full, options, peers in cases[-2:] if plan.quick else cases:
+            groups = plan.groups(full)
+            ours = over_seeds(lambda seed: job("eb", name, groups, seed, options), plan.seeds)
+            own = [label, ours["first"], ours["repeat"], ours["memory"]]
+            for peer, (kind, target) in peers.items():
+                title = peer.replace("glmer9", "glmer, 9 nodes")
+                if not installed(peer):
+                    yield [*own, title, "missing", "", "", "", ""]
+                    continue
+                theirs = over_seeds(lambda seed: _peer(plan, peer, name, groups, seed), plan.seeds)
+                pairs = zip(ours["runs"], theirs["runs"], strict=True)
+                gap = max((a["log_marginal"] - b["log_marginal"] for a, b in pairs), key=abs)
+                ratio = (
+                    f"{figure(theirs['seconds'] / ours[kind])}× ({kind})"
+                    if abs(gap) < 0.5
+                    else "answers differ"
+                )
+                yield [
+                    *own,
+                    title,
+                    theirs["seconds"],
+                    theirs["memory"],
+                    f"{gap:+.0e}",
+                    ratio,
+                    f"{target}×",
+                ]
+                own = [""] * 4
+
+    header = [
+        "Model",
+        "First, s",
+        "Repeat, s",
+        "MB",
+        "Peer",
+        "Its s",
+        "Its MB",
+        "Gap in log m",
+        "Ratio",
+        "Target",
+    ]
+    yield from table(header, rows())
+
+
+def hierarchical(plan: Plan) -> Iterator[str]:
+    cases = [
+        ("Beta-binomial, 5,000 groups", "beta-binomial", 5000, 50),
+        ("Gaussian, 5,000 groups of 10", "gaussian", 5000, 30),
+        ("Logistic, 2,000 groups of 10", "logistic", 2000, 20),
+        ("Crossed logistic, 300 × 24", "crossed", 300, 20),
+        ("grouseticks", "grouseticks", 0, 5),
+    ]
+    draws = 200 if plan.quick else None
+
+    def rows() -> Iterator[list]:
+        for label, name, full, target in cases[:1] if plan.quick else cases:
+            groups = plan.groups(full)
+            ours = over_seeds(lambda seed: job("hb", name, groups, seed, draws), plan.seeds)
+            peer = cache(lambda seed, centred: job("pymc", name, groups, seed, draws, centred))
+            spellings = [True] if name == "beta-binomial" else [True, False]
+            better = max(spellings, key=lambda centred: peer(0, centred)["bulk"])
+            theirs = over_seeds(lambda seed: peer(seed, better), plan.seeds)
+            gap = max(
+                abs(mean - b["means"][key][0]) / math.hypot(error, b["means"][key][1])
+                for a, b in zip(ours["runs"], theirs["runs"], strict=True)
+                for key, (mean, error) in a["means"].items()
+            )
+            ratios = [
+                f"{figure(ours[key] / theirs[key])}×" if gap < 5 else "answers differ"
+                for key in ("bulk", "tail")
+            ]
+            divergences = f"{ours['divergences']:g} / {theirs['divergences']:g}"
+            yield [
+                label,
+                ours["bulk"],
+                theirs["bulk"],
+                *ratios,
+                f"{target}×",
+                divergences,
+                gap,
+                f"{ours['memory']:,.0f} / {theirs['memory']:,.0f}",
+            ]
+
+    header = [
+        "Model",
+        "ebhb ESS/s",
+        "PyMC ESS/s",
+        "Bulk ratio",
+        "Tail ratio",
+        "Target",
+        "Divergences",
+        "Gap, MCSE",
+        "MB",
+    ]
+    yield from table(header, rows())
+
+
+def small(plan: Plan) -> Iterator[str]:
+    def rows() -> Iterator[list]:
+        for name in ("eight_schools", "rat_tumours")[: 1 if plan.quick else 2]:
+            if not plan.quick:
+                job("first_call", name, True, 0)  # Fills PyTensor's cache.
+            ours, theirs = (
+                over_seeds(lambda seed: job("first_call", name, peer, seed), plan.seeds)["seconds"]
+                for peer in (False, True)
+            )
+            yield [name, ours, theirs, f"{figure(theirs / ours)}×", "2×"]
+
+    yield from table(
+        ["Model", "First `compare`, s", "First `pm.sample`, s", "Ratio", "Target"], rows()
+    )
+
+
+def scale(plan: Plan) -> Iterator[str]:
+    cases = [
+        ("EB, normal-normal", "eb", "normal", 10**6, [{}], "2 s"),
+        ("EB, beta-binomial", "eb", "beta-binomial", 10**6, [{}], "2 s"),
+        ("EB, Poisson-gamma", "eb", "Poisson-gamma", 10**6, [{}], "2 s"),
+        ("EB, two groups", "eb", "two-groups", 10**6, [{}], "5 s"),
+        ("NPMLE, normal means", "eb", "normal", 10**5, [{"estimator": "npmle"}], "3 s"),
+        ("`compare` and page, normal-normal", "report", "normal", 10**6, [], "60 s, 2 GB"),
+        ("`compare` and page, Poisson-gamma", "report", "Poisson-gamma", 10**6, [], "60 s, 2 GB"),
+        (
+            "`compare` and page, logistic, 10 rows each",
+            "report",
+            "logistic",
+            10**5,
+            [],
+            "180 s, 2 GB",
+        ),
+        ("Both backends, ridge on 500 rows", "both", "ridge", 50_000, [], "30 s, 2 GB"),
+    ]
+
+    def rows() -> Iterator[list]:
+        for label, kind, name, full, extra, target in cases[3:6] if plan.quick else cases:
+            groups = 500 if plan.quick else full
+            tenth, whole = (job(kind, name, n, 0, *extra) for n in (groups // 10, groups))
+            key = "first" if kind == "eb" else "seconds"
+            growth = (
+                f"{figure(whole[key] / tenth[key])}× / {figure(whole['memory'] / tenth['memory'])}×"
+            )
+            yield [label, groups, whole[key], whole["memory"], target, growth]
+
+    yield from table(
+        ["Work", "Groups", "Seconds", "MB", "Target", "Time / memory, against a tenth"], rows()
+    )
+
+
+def studies(plan: Plan) -> Iterator[str]:
+    count = 20 if plan.quick else 2000
+    one, two = (job("coverage", count, cores)["seconds"] for cores in (1, 2))
+    loop = job("coverage_by_nutpie", count)["seconds"]
+    longer = [job("coverage", 5 * count, cores)["seconds"] for cores in (1, 2)]
+    rows = [
+        [
+            f"{count:,} replications",
+            one,
+            two,
+            f"{figure(one / two)}×",
+            loop,
+            f"{figure(loop / two)}×",
+        ],
+        [f"{5 * count:,} replications", *longer, f"{figure(longer[0] / longer[1])}×", "", ""],
+    ]
+    header = [
+        "Eight schools, EB and HB",
+        "One worker, s",
+        "Two, s",
+        "Gain (target 1.7×)",
+        "nutpie loop, s",
+        "Ratio (target 10×)",
+    ]
+    yield from table(header, rows)
+
+
+def shapes(plan: Plan) -> Iterator[str]:
+    cases = {
+        "normal": "Normal-normal",
+        "gaussian": "Gaussian",
+        "slopes": "Gaussian, correlated slopes",
+        "levels": "Gaussian, three levels",
+        "logistic": "Logistic",
+        "unequal": "Logistic, unequal groups",
+        "covariates": "Logistic, 30 covariates",
+        "poisson": "Poisson",
+        "student": "Student-t",
+    }
+    sizes = [40] if plan.quick else [50, 2000]
+    results = {
+        (label, groups): job("steps", name, groups)["steps"]
+        for name, label in list(cases.items())[: 2 if plan.quick else None]
+        for groups in sizes
+    }
+    header = ["Model", "Groups", *next(iter(results.values()))]
+    yield from table(
+        header, ([*key, *(f"{x:.2f}" for x in times.values())] for key, times in results.items())
+    )
+
+
+def start_up(plan: Plan) -> Iterator[str]:
+    command = str(Path(sys.executable).with_name("ebhb"))
+    commands = {
+        "`ebhb --help`": [command, "--help"],
+        "`import pymc`": [sys.executable, "-c", "import pymc"],
+        "Import both backends": [sys.executable, "-c", "import ebhb.eb, ebhb.hb"],
+        "`ebhb compare eight_schools`, start to exit": [command, "compare", "eight_schools"],
+    }
+    rows = [
+        [label, over_seeds(lambda _: run(words), plan.seeds)["wall"]]
+        for label, words in commands.items()
+    ]
+    for name in () if plan.quick else ("sleepstudy", "grouseticks"):
+        with tempfile.TemporaryDirectory() as empty:
+            cold = job("eb", name, 0, 0, {}, NUMBA_CACHE_DIR=empty)["first"]
+        rows.append([f"First EB fit of {name} after installing, with an empty numba cache", cold])
+    yield from table(["Step", "Seconds"], rows)
+
+
+SECTIONS = {
+    "eb": ("EB, beside lme4, glmmTMB and GPBoost", empirical),
+    "hb": ("HB, beside `pm.sample` with nutpie", hierarchical),
+    "small": ("Small models, first call", small),
+    "scale": ("Scale", scale),
+    "studies": ("Coverage studies", studies),
+    "shapes": ("Seconds for each call, on other shapes of model", shapes),
+    "start": ("Start-up", start_up),
+}
