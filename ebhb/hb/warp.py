@@ -1,111 +1,192 @@
 """Coordinates in which the posterior of the hyperparameters is close to a standard normal.
 
-The posterior of a log scale has a long tail towards a scale of 0, which NUTS crosses slowly. So
-each scale is stretched until its profile is normal, and the result is then decorrelated.
+Two shapes slow NUTS down. A log scale has a long tail towards a scale of 0, so each is stretched
+until its profile is normal. Two scales that share one variance make a thin ridge with a right
+angle in it, which is straightened first.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy import interpolate, optimize, special
 
 from ..hierarchy.operations import Array
-from ..marginal.newton import Objective
 from .mode import Mode
+from .nuts import Density
+
+type Pullback = Callable[[Array], Array]
 
 _KNOTS = np.array([-2.5, -1.5, -0.5, 0.5, 1.5, 2.5])
 _SHARPNESS = 2.5
 _DEEPEST = 9.0  # The drop in log density to which a profile is followed.
 _MOST_PROFILES = 12
+_NARROW = 0.12  # The sd of a log scale below which its posterior is normal enough.
 
 
 class Warp:
-    """The map ``u = f(L v)``, where f bends each coordinate alone and L is a correlation's root.
+    """The map ``u = ridge(f(L v))``: L is a correlation's root, and f bends each coordinate alone.
 
-    The slope of f moves smoothly from one positive value to the next at each knot.
+    The slope of f moves smoothly from one positive value to the next at each knot. Without a
+    `density` to follow, or a firm mode, the map is the linear one that whitens the mode.
     """
 
-    def __init__(self, mode: Mode):
-        self._mode, self._straight = mode, True
-        self.centre, self.slope = mode.point.copy(), np.linalg.norm(mode.axes, axis=1)
-        self.root = mode.axes / self.slope[:, None]
-        self.bends = np.zeros((len(self.centre), len(_KNOTS)))
-
-    def fitted(self, target: Objective, bounded: Array) -> "Warp":
-        """Return a map that is bent to the profiles of `target`. A new one is straight."""
-        mode, sds, other = self._mode, self.slope, Warp(self._mode)
-        # A narrow posterior is normal already.
-        wide = np.flatnonzero(bounded & (sds > 0.12) & mode.firm)
+    def __init__(self, mode: Mode, bounded: Array, density: Density | None = None):
+        self.size, centre, covariance = len(mode.point), mode.point, mode.axes @ mode.axes.T
+        density = density if mode.firm else None
+        self._ridge = None if density is None else _Ridge.of(density, centre, covariance, bounded)
+        axes = mode.axes
+        if self._ridge is not None:
+            density, centre = self._ridge.density, self._ridge.centre
+            axes = np.linalg.cholesky(covariance := self._ridge.covariance)
+        sds = np.linalg.norm(axes, axis=1)
+        self.root, self._centre, self._slope = axes / sds[:, None], centre.copy(), sds.copy()
+        self._bends = np.zeros((self.size, len(_KNOTS)))
+        wide = np.flatnonzero(bounded & (sds > _NARROW))
         for k in wide[np.argsort(-sds[wide])][:_MOST_PROFILES]:
-            grid, heights = _profile(target, mode.point, mode.axes @ mode.axes.T, k)
-            if len(grid) >= 5:
-                other.centre[k], other.slope[k], other.bends[k] = _fit(grid, heights, sds[k])
-                other._straight = False
-        return other
+            if density is not None:
+                path, heights = _profile(density, centre, covariance, np.eye(self.size)[k])
+                if len(path) >= 5:
+                    self._centre[k], self._slope[k], self._bends[k] = _fit(
+                        path[:, k], heights, sds[k]
+                    )
+        self._straight = not self._bends.any()
 
     def point(self, v: Array) -> Array:
         """Return u."""
         return self(v)[0]
 
-    def __call__(self, v: Array) -> tuple[Array, Array, Array | float, float]:
-        """Return u and, for `pullback`, f' and f''/f'; then the log Jacobian, less a constant."""
+    def __call__(self, v: Array) -> tuple[Array, float, Pullback]:
+        """Return u, the log Jacobian less a constant, and a function.
+
+        The function turns a gradient in u into one in v, adding that of the log Jacobian.
+        """
         w = self.root.dot(v)
-        if self._straight:
-            return self.centre + self.slope * w, self.slope, 0.0, 0.0
-        x = _SHARPNESS * (w[:, None] - _KNOTS)
-        steps = special.expit(x)
-        rises = self.bends * steps
-        slope = self.slope + rises.sum(1)
-        bent = np.vecdot(self.bends, np.logaddexp(x, 0.0)) / _SHARPNESS
-        curve = _SHARPNESS * np.vecdot(rises, 1.0 - steps) / slope
-        return self.centre + self.slope * w + bent, slope, curve, np.log(slope).sum()
+        point, slope = self._centre + self._slope * w, self._slope
+        jacobian, curve = 0.0, 0.0
+        if not self._straight:
+            x = _SHARPNESS * (w[:, None] - _KNOTS)
+            steps = special.expit(x)
+            rises = self._bends * steps
+            slope = slope + rises.sum(1)
+            point += np.vecdot(self._bends, np.logaddexp(x, 0.0)) / _SHARPNESS
+            jacobian, curve = np.log(slope).sum(), _SHARPNESS * np.vecdot(rises, 1 - steps) / slope
+        if self._ridge is None:
+            return point, jacobian, lambda g: (g * slope + curve).dot(self.root)
+        point, pullback = self._ridge(point)
+        return point, jacobian, lambda g: (pullback(g) * slope + curve).dot(self.root)
 
-    def pullback(self, gradient: Array, slope: Array, curve: Array | float) -> Array:
-        """Turn a gradient in u into one in v, adding that of the log Jacobian."""
-        return (gradient * slope + curve).dot(self.root)
+    def of(self, density: Density) -> Density:
+        """Return the density of v, given that of u."""
+
+        def warped(v: Array) -> tuple[float, Array]:
+            point, jacobian, pullback = self(v)
+            value, gradient = density(point)
+            return value + jacobian, pullback(gradient)
+
+        return warped
 
 
-def _profile(target: Objective, mode: Array, covariance: Array, k: int) -> tuple[Array, Array]:
-    """Return values of coordinate k, and the log density there with the rest near their best."""
-    line = covariance[k] / covariance[k, k]
-    rest = covariance - np.outer(line, covariance[k])
-    top = target.value(mode)
-    found = {mode[k]: 0.0}
+class _Ridge:
+    """Coordinates q with unit Jacobian: ``q[i] = u[i] - u[j]`` runs along a ridge of scales i, j.
+
+    The other coordinates are departures from its crest.
+    """
+
+    def __init__(
+        self, density: Density, path: Array, mode: Array, covariance: Array, i: int, j: int
+    ):
+        self._density, self._i, self._j = density, i, j
+        along = path[:, i] - path[:, j]
+        self._ends = along[0], along[-1]
+        self._crest = interpolate.CubicSpline(along, path, bc_type="natural")
+        self._tangent = self._crest.derivative()
+        self.centre = np.zeros(len(mode))
+        self.centre[i] = mode[i] - mode[j]
+        cross = covariance[i] - covariance[j]
+        self.covariance = covariance - np.outer(cross, cross) / (cross[i] - cross[j])
+        self.covariance[i], self.covariance[:, i] = 0.0, 0.0
+        self.covariance[i, i] = cross[i] - cross[j]
+
+    @classmethod
+    def of(
+        cls, density: Density, mode: Array, covariance: Array, bounded: Array
+    ) -> "_Ridge | None":
+        """Follow the pair of scales that trade off most against each other, if any do."""
+        sds = np.sqrt(np.diag(covariance))
+        wide = np.outer(bounded, bounded) & (np.add.outer(sds, sds) > 2 * _NARROW)
+        correlations = np.where(wide, covariance / np.outer(sds, sds), 0.0)
+        if not correlations.min(initial=0.0) < -0.4:
+            return None
+        i, j = divmod(int(correlations.argmin()), len(mode))
+        difference = np.eye(len(mode))[i] - np.eye(len(mode))[j]
+        path = _profile(density, mode, covariance, difference)[0]
+        return cls(density, path, mode, covariance, i, j) if len(path) >= 5 else None
+
+    def __call__(self, q: Array) -> tuple[Array, Pullback]:
+        i, j = self._i, self._j
+        inside = min(max(q[i], self._ends[0]), self._ends[1])
+        tangent = self._tangent(inside)
+        point = self._crest(inside) + (q[i] - inside) * tangent + q
+        point[i] += q[j] - q[i]
+
+        def pullback(gradient: Array) -> Array:
+            result = gradient.copy()
+            result[i], result[j] = gradient.dot(tangent), gradient[i] + gradient[j]
+            return result
+
+        return point, pullback
+
+    def density(self, q: Array) -> tuple[float, Array]:
+        point, pullback = self(q)
+        value, gradient = self._density(point)
+        return value, pullback(gradient)
+
+
+def _profile(density: Density, mode: Array, covariance: Array, held: Array) -> tuple[Array, Array]:
+    """Return the best points for rising values of ``held @ point``, and their log densities."""
+    cross = covariance @ held
+    line = cross / (cross @ held)
+    rest, top = covariance - np.outer(line, cross), density(mode)[0]
+    found = [(mode, 0.0)]
     for sign in (1.0, -1.0):
-        point, height, step = mode, 0.0, sign * 0.7 * np.sqrt(covariance[k, k])
-        direction = line
-        for _ in range(14):
-            moved, value = _best_across(target, point + step * direction, rest)
+        point, height, direction = mode, 0.0, line
+        step = sign * 0.6 * min(np.sqrt(cross @ held), 1.0)
+        for _ in range(30):
+            moved, value, gain = _best_across(density, point + step * direction, rest)
             drop = height - (value - top)
-            if not drop < 4.0:
+            # A large gain means that the path has turned within the step.
+            if not (drop < 4.0 and gain < 2.0):
                 step /= 2
                 continue
             direction, point, height = (moved - point) / step, moved, value - top
-            found[point[k]] = height
+            found.append((point, height))
             if height < -_DEEPEST:
                 break
-            step *= 1.5 if drop < 1.0 else 1.0
-    grid = np.array(sorted(found))
-    return grid, np.array([found[x] for x in grid])
+            step *= 1.5 if drop < 1.0 and gain < 0.3 else 1.0
+    found.sort(key=lambda x: held @ x[0])
+    return np.array([x for x, _ in found]), np.array([x for _, x in found])
 
 
-def _best_across(target: Objective, point: Array, metric: Array) -> tuple[Array, float]:
-    value, gradient = target.value_and_gradient(point)
-    length = 1.0
-    for _ in range(6):
+def _best_across(density: Density, point: Array, metric: Array) -> tuple[Array, float, float]:
+    """Climb within the range of `metric`. Return the point, its value and what was gained."""
+    value, gradient = density(point)
+    first, length = value, 1.0
+    for _ in range(10):
         step = length * (metric @ gradient)
-        if not gradient @ step > 0.05:
+        if not gradient @ step > 0.005:
             break
-        reached, its_gradient = target.value_and_gradient(point + step)
+        reached, its_gradient = density(point + step)
         if reached > value:
             point, value, gradient = point + step, reached, its_gradient
         else:
-            length /= 4
-    return point, value
+            length /= 3
+    return point, value, value - first
 
 
 def _fit(grid: Array, heights: Array, sd: float) -> tuple[float, float, Array]:
     """Return the intercept, first slope and changes of slope that give normal scores."""
     fine = np.linspace(grid[0], grid[-1], 600)
-    density = np.exp(interpolate.PchipInterpolator(grid, heights)(fine))
+    density = np.exp(interpolate.PchipInterpolator(grid, heights - heights.max())(fine))
     scores = special.ndtri((np.cumsum(density) - density / 2) / density.sum())
     w = np.linspace(-3.3, 3.3, 45)
     ramps = np.logaddexp(_SHARPNESS * (w[:, None] - _KNOTS), 0.0) / _SHARPNESS
