@@ -54,9 +54,11 @@ def _setting(plan: Plan) -> str:
     named = (
         re.search(r"model name\s*: (.+)", description.read_text()) if description.exists() else None
     )
+    processor = named[1] if named else platform.processor()
+    listed = ", ".join(f"{name} {number}" for name, number in versions.items())
     return (
-        f"{named[1] if named else platform.processor()}, {os.cpu_count()} cores, {platform.system()}; "
-        f"Python {platform.python_version()}, {', '.join(f'{k} {v}' for k, v in versions.items())}. "
+        f"{processor}, {os.cpu_count()} cores, {platform.system()}; "
+        f"Python {platform.python_version()}, {listed}. "
         f"Seeds for each median: {plan.seeds}."
     )
 

@@ -1,5 +1,8 @@
 """The tables of the benchmark report."""
 
+# Each lambda in a loop is called before the loop moves on.
+# ruff: noqa: B023
+
 import math
 import shutil
 import subprocess

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import ConvergenceError, DataError, Error, ModelError
 
 if TYPE_CHECKING:
-    from . import eb, hb, models, report, study
+    from . import eb, hb, report, study
     from .eb import EBFit
     from .hb import HBFit
     from .hb.diagnostics import Diagnostics

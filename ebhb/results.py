@@ -170,8 +170,8 @@ class Fit:
         if (size := 8 * chains * draws * elements) > _MOST_BYTES_OF_DRAWS:
             raise ModelError(
                 f"{chains * draws:,} draws of {elements:,} values would take {size / 1e9:.1f} GB, "
-                f"and the limit is {_MOST_BYTES_OF_DRAWS / 1e9:.0f}. Use .mean, .sd and .interval(), "
-                "which need no draws, or .to_datatree(var_names=..., thin=...)."
+                f"and the limit is {_MOST_BYTES_OF_DRAWS / 1e9:.0f}. Use .mean, .sd and "
+                ".interval(), which need no draws, or .to_datatree(var_names=..., thin=...)."
             )
         values = {name: self._limit(name, x) for name, x in posterior.draws(names, thin).items()}
         groups = {

@@ -169,11 +169,11 @@ def _optimum(
     edge = np.where(np.isinf(logs), np.sign(logs), 0.0)
     finite = np.where(edge == 0, logs, log_unit - _NEARLY_ZERO * edge)
     near = marginal.match([location, *finite], unit, start)
-    moves = [
+    solved = [
         marginal.match([location, *(finite + step)], unit, near) - near
         for step in np.eye(len(logs))
     ]
-    moves = np.where(np.abs(moves) < 1e-4, 0.0, moves)
+    moves = np.where(np.abs(solved) < 1e-4, 0.0, solved)
     rays = np.round(moves * edge[:, None], 3)
     rays, held = rays[rays.any(1)], moves[(edge == 0) & moves.any(1)]
     point = near + FAR * rays.sum(0)

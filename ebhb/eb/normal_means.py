@@ -87,7 +87,7 @@ class NormalMeans:
         return self.counts.sum() - self.design.shape[1]
 
     def regression(self, weights: Array) -> tuple[Array, Array]:
-        """Fit the mean by least squares. Return it, and its variance if `weights` are precisions."""
+        """Return the least-squares mean, and its variance if `weights` are precisions."""
         root = np.sqrt(weights * self.counts)
         inverse = np.linalg.inv(np.linalg.qr(self.design * root[:, None], mode="r"))
         basis = self.design @ inverse

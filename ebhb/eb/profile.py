@@ -58,7 +58,7 @@ class Profile:
 
 
 class _Level:
-    """The objective where `quantity` takes one value, as a function of all but a pivot coordinate."""
+    """The objective where `quantity` takes one value, in all coordinates but a pivot."""
 
     def __init__(
         self, objective: Objective, quantity: HyperFunction, pivot: int, anchor: Array, alone: bool

@@ -157,7 +157,8 @@ class EBFit(Fit):
         }
         if name not in elements:
             raise ModelError(
-                f"{name!r} is not a single hyperparameter. Choose from: {', '.join(list(elements)[:30])}."
+                f"{name!r} is not a single hyperparameter. "
+                f"Choose from: {', '.join(list(elements)[:30])}."
             )
         variable, position = elements[name]
         expression = structure.reading.reported[variable]

@@ -109,7 +109,7 @@ def sample(
             f"sampler={sampler!r} is not known. Choose from: auto, {', '.join(SAMPLERS)}."
         )
     with np.errstate(all="ignore"):
-        run = _Run(structure, reported_names(structure, var_names))
+        run = _Run(structure, reported_names(structure, var_names), settings.seed)
         best = run.first(SAMPLERS if sampler == "auto" else (sampler,), settings)
         for attempt in range(1, _ATTEMPTS if sampler == "auto" else 1):
             diverged = best.divergences > 0
@@ -145,8 +145,8 @@ def _trouble(result: HBFit) -> float:
 class _Run:
     """What the attempts at one fit share."""
 
-    def __init__(self, structure: Structure, names: Sequence[str]):
-        self.structure, self.names, self.tails, self.seed = structure, names, Tails(), None
+    def __init__(self, structure: Structure, names: Sequence[str], seed: int):
+        self.structure, self.names, self.tails, self.seed = structure, names, Tails(), seed
         self.marginal: Marginal | None = None
         try:
             self.marginal, declined = choose(structure)
@@ -168,7 +168,6 @@ class _Run:
     def first(self, samplers: Sequence[str], settings: Settings) -> HBFit:
         """Sample by the first of `samplers` that applies."""
         self._alone = len(samplers) == 1
-        self.seed = settings.seed if self.seed is None else self.seed
         for sampler in samplers:
             try:
                 posterior, draws = getattr(self, f"_{sampler}")(settings)
@@ -186,8 +185,8 @@ class _Run:
                 f"\n  {name}: {why}." for name, why in self.hierarchy.declined.items()
             )
             raise Declined(
-                f"sampler='collapsed' needs an exact marginal likelihood, and there is none.{reasons}"
-                "\nUse sampler='auto'."
+                "sampler='collapsed' needs an exact marginal likelihood, and there is none."
+                f"{reasons}\nUse sampler='auto'."
             )
         optional = not (self._alone or settings.attempt) and self._bytes(settings) < 1e9
         self.marginal, draws = sample_collapsed(self.marginal, self.mode, settings, optional)

@@ -71,7 +71,7 @@ class HBFit(Fit):
         hyper = layout.dataset(posterior.draws(names), sample)
         stats = xr.Dataset({name: (tuple(sample), x) for name, x in draws.stats.items()}, sample)
         hyper_draws = judged = xr.DataTree.from_dict({"posterior": hyper, "sample_stats": stats})
-        # Effects that come from their exact conditional mix at least as well as the hyperparameters.
+        # Effects drawn from their exact conditional mix at least as well as the hyperparameters.
         if not isinstance(posterior, Averaged) or not structure.hyper.size:
             few = [
                 x.name
@@ -113,7 +113,8 @@ class HBFit(Fit):
     @property
     def divergences(self) -> int:
         """The number of divergent transitions."""
-        return int(np.sum(self.hyper_draws["sample_stats"].get("diverging", 0)))
+        stats = self.hyper_draws["sample_stats"].to_dataset()
+        return int(stats["diverging"].sum()) if "diverging" in stats else 0
 
     @cached_property
     def mcse(self) -> xr.Dataset:
@@ -135,7 +136,7 @@ class HBFit(Fit):
         return self.labelled_interval(errors, ci_prob)
 
     def mass(self, law: Law, lower: Array, upper: Array) -> tuple[Array, Array]:
-        """Return the probability that one of this fit's laws gives closed intervals, and its MCSE."""
+        """Return the probability of closed intervals under one of this fit's laws, and its MCSE."""
         if isinstance(law, Mixture):
             mass, spread = law.mass_and_spread(lower, upper)
             return mass, spread / np.sqrt(self._effective_size(law))
@@ -201,7 +202,8 @@ class HBFit(Fit):
         priors = [f"{name} ~ {text}" for name, text in self.hyperpriors.items()]
         return "\n".join(
             [
-                f"Hierarchical Bayes: {self.sampler} sampler, {self.kernel}, {chains} chains of {length:,} draws",
+                f"Hierarchical Bayes: {self.sampler} sampler, {self.kernel}, "
+                f"{chains} chains of {length:,} draws",
                 repr(self.hierarchy),
                 *(f"{'' if i else 'hyperpriors':<17}{text}" for i, text in enumerate(priors)),
                 "",

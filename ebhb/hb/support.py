@@ -17,7 +17,7 @@ _SMALL_SHARE = 0.03
 
 
 def support(posterior: Averaged) -> Array:
-    """Return points that have the mean and covariance of the draws, and are enough to stand for them.
+    """Return points with the mean and covariance of the draws, enough to stand for them.
 
     With many groups the conditionals barely move across the posterior, and two points for each
     hyperparameter suffice. The more they move, the more draws are kept.

@@ -9,7 +9,7 @@ from ..errors import ModelError
 from ..hierarchy.operations import Array, kind
 from ..hierarchy.reading import Free
 from ..marginal.contract import Marginal
-from ..marginal.newton import climb
+from ..marginal.newton import CHEAP, climb
 from ..marginal.tilted import Tilted
 from .mode import Mode
 
@@ -38,65 +38,59 @@ def probe(marginal: Marginal, mode: Mode) -> Tails:
     Raises `ModelError` if it does not fall fast enough to integrate.
     """
     hyper, target, tails = marginal.structure.hyper, Tilted.posterior(marginal), Tails()
+    variables = [marginal.structure.reading.free[name] for name in hyper.owners]
+    flat = list(dict.fromkeys(x.name for x in variables if is_improper(x)))
     closed_form = marginal.name in ("conjugate", "none")
     distance = 12.0 if closed_form else 7.0
-    sd, axes = np.linalg.norm(mode.axes, axis=1), np.eye(hyper.size)
-    flat = np.array(
-        [is_improper(marginal.structure.reading.free[name]) for name in hyper.owners], dtype=bool
-    )
-    for variable in hyper.variables:
-        at = hyper.slices[variable.name]
-        for k in range(at.start, at.stop):
-            heavy = variable.family in _HEAVY and hyper.bounded[k] and closed_form
-            # Towards zero, a flat prior on a positive number leaves its Jacobian to integrate.
-            for sign in (1, -1)[: 2 if flat[k] and not hyper.bounded[k] else int(flat[k] or heavy)]:
-                # A real number may be a log, which overflows many standard errors out.
-                for unit in dict.fromkeys([1.0 if hyper.bounded[k] else max(1.0, sd[k]), 1.0]):
-                    step = sign * distance * unit
-                    near, far = target.values(mode.point + np.outer([step, 2 * step], axes[k]))
-                    if np.isfinite(far):
-                        break
-                steep = not near - far < distance * (2.5 + flat.sum())
-                if hyper.size > 1 and (closed_form or (not steep and marginal.cost < 2_000)):
-                    near, far = _integrated(target, mode, k, step)
-                drop = near - far
-                if flat[k] and drop < _IMPROPER_DROP:
-                    raise ModelError(_refusal(marginal, variable, sign, flat))
-                if flat[k] and drop < _DOUBTFUL_DROP:
-                    tails.doubts.append(
-                        f"The posterior of {variable.name!r} falls so slowly as it "
-                        f"{'grows' if sign > 0 else 'falls'} that it may be improper. Give it a "
-                        "proper hyperprior, or pass hyperpriors='weak'."
-                    )
-                if hyper.bounded[k] and drop < 2.05 * distance:
-                    tails.heavy.append(variable.name)
-    if not mode.firm and flat.any():
-        names = " and ".join(
-            dict.fromkeys(repr(x) for x, on in zip(hyper.owners, flat, strict=True) if on)
-        )
+    for k, variable in enumerate(variables):
+        name, bounded = variable.name, hyper.bounded[k]
+        if not (name in flat or (variable.family in _HEAVY and bounded and closed_form)):
+            continue
+        # Towards zero, a flat prior on a positive number leaves its Jacobian to integrate.
+        for sign in (1,) if bounded else (1, -1):
+            drop = _drop(target, mode, k, sign * distance, thorough=closed_form)
+            heading = f"{name!r} goes to {'infinity' if sign > 0 else 'minus infinity'}"
+            if name in flat and drop < _IMPROPER_DROP:
+                raise ModelError(
+                    f"The posterior is improper: its density does not integrate as {heading}, "
+                    f"where the marginal likelihood does not fall fast enough. {_way_out(flat)}"
+                )
+            if name in flat and drop < _DOUBTFUL_DROP:
+                tails.doubts.append(
+                    f"The posterior may be improper, so slowly does it fall as {heading}. "
+                    + _way_out(flat)
+                )
+            if bounded and drop < 2.05 * distance:
+                tails.heavy.append(name)
+    if flat and not mode.firm:
         raise ModelError(
-            f"The posterior is improper: it has no mode, and stays level or rises along a "
-            f"combination of {names}, whose hyperpriors are flat. {_WAY_OUT}"
+            "The posterior is improper: it has no mode, but stays level or rises along a "
+            f"combination of the hyperparameters. {_way_out(flat)}"
         )
     return tails
 
 
-_WAY_OUT = "Give them proper hyperpriors, or pass hyperpriors='weak'."
-
-
-def _refusal(marginal: Marginal, variable: Free, sign: int, flat: Array) -> str:
-    others = dict.fromkeys(
-        x
-        for x, on in zip(marginal.structure.hyper.owners, flat, strict=True)
-        if on and x != variable.name
-    )
-    also = f" The hyperprior of {' and '.join(map(repr, others))} is flat too." if others else ""
+def _way_out(flat: list[str]) -> str:
     return (
-        f"The posterior is improper: its density does not integrate as {variable.name!r} goes to "
-        f"{'infinity' if sign > 0 else 'minus infinity'}, where its hyperprior is flat and the "
-        f"marginal likelihood does not fall fast enough.{also} "
-        f"{_WAY_OUT if others else _WAY_OUT.replace('them proper hyperpriors', 'it a proper hyperprior')}"
+        f"Replace the flat hyperprior of {' and '.join(map(repr, flat))} with a proper one, "
+        "or pass hyperpriors='weak'."
     )
+
+
+def _drop(target: Tilted, mode: Mode, k: int, distance: float, thorough: bool) -> float:
+    """Return how far the log density of coordinate `k` falls from `distance` out to twice that."""
+    hyper = target.marginal.structure.hyper
+    sd = 1.0 if hyper.bounded[k] else max(1.0, float(np.linalg.norm(mode.axes[k])))
+    # A real number may be a log, which overflows many standard errors out.
+    for step in dict.fromkeys([distance * sd, distance]):
+        near, far = target.values(mode.point + np.outer([step, 2 * step], np.eye(hyper.size)[k]))
+        if np.isfinite(far):
+            break
+    # The other coordinates can follow a ridge, and each can widen as fast as a scale grows.
+    gentle = near - far < abs(distance) * (2.5 + hyper.size)
+    if hyper.size > 1 and (thorough or (gentle and target.cost < CHEAP)):
+        near, far = _integrated(target, mode, k, step)
+    return near - far
 
 
 class _Slice:
@@ -120,7 +114,7 @@ class _Slice:
 
 
 def _integrated(target: Tilted, mode: Mode, k: int, step: float) -> list[float]:
-    """Return the log marginal density of coordinate `k` one and two steps out, by Laplace's method."""
+    """Return coordinate `k`'s log density one and two steps out, by Laplace's method."""
     bounded = np.delete(target.marginal.structure.hyper.bounded, k)
     rest, heights = np.delete(mode.point, k), []
     for multiple in (1, 2):

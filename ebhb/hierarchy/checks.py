@@ -38,15 +38,11 @@ def check_data(reading: Reading) -> None:
     for observation in reading.observed.values():
         for bad, problem in _faults(observation):
             if np.any(bad):
-                bad = np.broadcast_to(
-                    bad,
-                    observation.shape[: max(np.ndim(bad), 1)]
-                    if np.ndim(bad) < len(observation.shape)
-                    else observation.shape,
-                )
+                # A fault in a multivariate row has no last axis.
+                shape = observation.shape[: np.ndim(bad) or None]
+                rows = rows_at_fault(reading, observation.name, np.broadcast_to(bad, shape))
                 raise DataError(
-                    f"{observation.name!r} has {problem} at "
-                    f"{rows_at_fault(reading, observation.name, bad)}. Correct or remove those rows."
+                    f"{observation.name!r} has {problem} at {rows}. Correct or remove those rows."
                 )
     for variable in (*reading.free.values(), *reading.observed.values()):
         _check_covariates(reading, variable)

@@ -1,5 +1,6 @@
 """The functions of the hyperparameters that multiply the atoms of an `Affine`."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -95,7 +96,7 @@ class Known:
         self.matrix = matrix.toarray() if cells < max(_DENSE_ENTRIES, 2 * matrix.nnz) else matrix
         self._transpose = self.matrix.T
         ends = np.cumsum([0, *map(len, parts)]).tolist()
-        self.slices = [slice(start, stop) for start, stop in zip(ends, ends[1:], strict=False)]
+        self.slices = [slice(start, stop) for start, stop in itertools.pairwise(ends)]
 
     def __call__(self, point: Array) -> list[Array]:
         flat = (self.matrix @ self.function(point).T).T

@@ -1,5 +1,6 @@
 """The hyperparameters as one unconstrained vector, and functions of it."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from math import prod
@@ -124,7 +125,7 @@ class HyperSpace:
     @cached_property
     def centre(self) -> Array:
         """The initial values that the model gives, or else typical values of the hyperpriors."""
-        values = {}
+        values: dict[str, Any] = {}
         for variable in self.variables:
             values[variable.name] = variable.initial
             if variable.initial is None:
@@ -232,7 +233,7 @@ def batched(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable
 
 def _slices(shapes: Sequence[tuple[int, ...]]) -> list[slice]:
     ends = np.cumsum([0, *map(prod, shapes)]).tolist()
-    return [slice(start, stop) for start, stop in zip(ends, ends[1:], strict=False)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
 
 
 def _bounded(variable: Free) -> Array | bool:

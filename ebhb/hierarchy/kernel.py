@@ -194,7 +194,7 @@ class Kernel:
     @property
     def has_row_data(self) -> bool:
         """Whether the kernel holds data that differ between rows."""
-        return any(np.ndim(self.program.data.get(x)) for x in self._needed([self.output]))
+        return any(np.ndim(self.program.data.get(x, 0)) for x in self._needed([self.output]))
 
     def vanishes(self, order: tuple[int, ...]) -> bool:
         """Tell whether a derivative is zero everywhere."""

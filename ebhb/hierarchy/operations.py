@@ -142,7 +142,7 @@ def operation(node: Apply) -> Callable[..., Any]:
         return function
     if name == "DimShuffle":
         order = (*op.shuffle, *op.drop)
-        index = (*(None if axis == "x" else slice(None) for axis in op.new_order),)
+        index: tuple[Any, ...] = (*(None if axis == "x" else slice(None) for axis in op.new_order),)
         index += (0,) * len(op.drop)
         if order == tuple(sorted(order)):
             return lambda x: x[index]

@@ -22,9 +22,11 @@ def standardised(graph: Graph, effect: Free) -> tuple[Variable, Variable, Variab
     if family == "ZeroSumNormal":
         axes = effect.transform.zerosum_axes
         shape = tuple(n - (axis - len(shape) in axes) for axis, n in enumerate(shape))
-    elif family not in {*_LOCATION_SCALE, "MvNormal"} or transform not in (None, "log"):
-        return None
-    elif transform == "log" and family != "LogNormal":
+    elif (
+        family not in {*_LOCATION_SCALE, "MvNormal"}
+        or transform not in (None, "log")
+        or (transform == "log" and family != "LogNormal")
+    ):
         return None
     z = pt.TensorType("float64", shape)(f"{effect.name}_standard")
     standard = pm.Normal.dist(shape=shape)

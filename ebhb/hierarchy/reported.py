@@ -14,7 +14,7 @@ from .structure import Structure
 
 
 def reported_names(structure: Structure, var_names: Sequence[str] | None = None) -> tuple[str, ...]:
-    """Return `var_names`, or every free variable and the Deterministics no larger than the effects."""
+    """Return `var_names`, or the free variables and Deterministics no larger than the effects."""
     reading = structure.reading
     if var_names is not None:
         names = (var_names,) if isinstance(var_names, str) else tuple(var_names)

@@ -127,8 +127,10 @@ class TermReader:
             linear = name in ("Add", "Sub", "Neg", "Mul", "TrueDiv")
             self._sums[variable] = not self.linear.is_affine(variable) and (
                 name == "Sum"
-                or (linear or bool(moved_inputs(variable.owner)))
-                and any(map(self._holds_sum, self.linear.operands(variable)))
+                or (
+                    (linear or bool(moved_inputs(variable.owner)))
+                    and any(map(self._holds_sum, self.linear.operands(variable)))
+                )
             )
         return self._sums[variable]
 

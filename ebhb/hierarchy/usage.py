@@ -1,4 +1,4 @@
-"""How a variable is used downstream: whether a scale multiplies it, or each row takes one element."""
+"""How a variable is used: whether a scale multiplies it, or each row takes one element."""
 
 from collections.abc import Iterator, Sequence
 
@@ -88,7 +88,7 @@ def one_element_a_row(graph: Graph, variable: Free, consumers: Sequence[Variable
     users = [x for x in consumers if variable.symbol in graph.symbols(x)]
     for axis in {0, len(variable.shape) - 1}:
         labels = Labels(graph, {variable.symbol: np.indices(variable.shape, sparse=True)[axis]})
-        found = np.concatenate([labels(x).ravel() for x in users] or [[MIXED]])
+        found = np.concatenate([labels(x).ravel() for x in users] or [np.array([MIXED])])
         used = found[found != UNUSED]
         if len(used) and MIXED < used.min() < used.max():
             return True

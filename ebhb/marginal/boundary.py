@@ -72,7 +72,9 @@ def edges(objective: Objective, top: Climb, origin: Array, bounded: Array) -> Ed
         if not ends and axis[bounded].any():
             # A scale may peak just off its boundary, which then lies lower by an eighth of the
             # curvature. A ridge has no curvature to account for such a fall.
-            fall = value - np.fmax(*(objective.value(point + x * direction) for x in (FAR, -FAR)))
+            fall = value - np.fmax.reduce(
+                objective.values(point + np.outer([FAR, -FAR], direction))
+            )
             if 0 < 4 * fall * (axis @ np.linalg.pinv(information, 0.0) @ axis) < 1:
                 continue
             # A method that is unstable far out leaves the climb's own drift to tell the way.

@@ -6,7 +6,7 @@ from ..errors import Declined, ModelError
 from ..hierarchy.structure import Structure
 from .contract import Marginal
 
-#: In order of preference. Each is the class of that name, in camel case, in the module of that name.
+#: In order of preference. Each names a module, and in camel case its class.
 METHODS = ("conjugate", "gaussian", "discrete", "quadrature", "laplace", "monte_carlo")
 
 

@@ -33,7 +33,8 @@ def draw_new_group(
     reading, graph = structure.reading, structure.graph
     if unknown := set(given) - set(structure.roles.effects):
         raise ModelError(
-            f"given= names {unknown.pop()!r}. Choose from the effects: {', '.join(structure.roles.effects)}."
+            f"given= names {unknown.pop()!r}. "
+            f"Choose from the effects: {', '.join(structure.roles.effects)}."
         )
     memo: dict[Variable, Variable] = {}
     for effect in (x for x in structure.effects if x.name not in given):
@@ -51,7 +52,7 @@ def draw_new_group(
         axis = _group_axis(structure, name)
         if parents & fresh and parents <= allowed and (axis is not None or name in fresh):
             wanted[name] = graph.rebuild(reading.reported[name], memo)
-            picks[name] = axis, None if axis is None else _position(structure, name, axis, like)
+            picks[name] = axis, 0 if axis is None else _position(structure, name, axis, like)
         elif var_names is not None:
             raise ModelError(f"{name!r} does not have an independent element for each group.")
     if not wanted:
@@ -84,8 +85,8 @@ def _group_axis(structure: Structure, name: str) -> int | None:
     for parent in set(reading.parents(reading.reported[name])) & set(structure.roles.effects):
         effect = reading.free[parent]
         support = effect.rv.owner.op.ndim_supp if effect.family != "ZeroSumNormal" else 0
-        lengths.add(max(effect.shape[: len(effect.shape) - support], default=None))
-    longest = max(lengths - {None}, default=None)
+        lengths.add(max(effect.shape[: len(effect.shape) - support], default=-1))
+    longest = max(lengths, default=-1)
     return shape.index(longest) if longest in shape and not is_hyper(structure, name) else None
 
 

@@ -132,7 +132,7 @@ def climb(
         if huge and not (interior or state.runaway) and gain < 1e-5 * (1 + abs(state.value)):
             ray = bounded * np.round(2 * step / step[bounded].max()) / 2
             far = objective.value(state.point + 100.0 * ray)
-            # All the slope is still to be gained if the maximum is the limit, and under half if not.
+            # A limit lies higher by the whole slope; short of a peak, by under half of it.
             rise, slope = far - state.value, state.gradient @ ray
             interior = bool(-10 * slope < rise < 0.6 * slope)
             state.runaway = not interior

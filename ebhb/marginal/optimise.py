@@ -128,7 +128,7 @@ def _is_firm(top: Climb) -> bool:
 
 
 def _same_hill(objective: Objective, start: Array, top: Climb) -> bool:
-    """Tell whether the straight path from `start` to `top` only rises, and ends where it is firm."""
+    """Tell whether the straight path from `start` only rises, to a `top` that is firm."""
     path = objective.values(start + np.outer(np.linspace(0, 1, 12), top.point - start))
     return _is_firm(top) and bool((np.diff(path) > -noise(top.value)).all())
 

@@ -83,7 +83,7 @@ class ModelPosterior(Posterior):
     def batches(
         self, wanted: Mapping[str, Variable], chosen: Array, seed: int | None = None
     ) -> Iterator[tuple[slice, dict[str, Array]]]:
-        """Evaluate frozen expressions, which may be random, at the chosen draws, a few at a time."""
+        """Evaluate frozen expressions, which may be random, at the chosen draws, in batches."""
         structure, graph = self.structure, self.structure.graph
         memo: dict = {}
         outputs = {

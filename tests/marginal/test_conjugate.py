@@ -95,7 +95,7 @@ def test_marginal_and_conditional_match_integration(pair):
 
         def integral(function, upper=high, prior=prior, low=low, j=j):
             def integrand(theta):
-                rows = PAIRS[pair][3](theta, VALUES["c"])[GROUP == j].sum()
+                rows = PAIRS[pair][3](theta, VALUES["c"])[j == GROUP].sum()
                 return function(theta) * np.exp(prior.logpdf(theta) + rows)
 
             return integrate.quad(

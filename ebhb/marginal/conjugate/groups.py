@@ -43,7 +43,7 @@ class Groups:
         parts = []
         for position, source in enumerate(reduced.inputs):
             if isinstance(source, Affine):
-                rows = np.arange(len(source))
+                rows: Array = np.arange(len(source))
                 if position == 0 and reduced.categories:
                     rows = rows.reshape(reduced.categories, -1)
                 rows = _columns(rows, source.fingerprint()[rows], chosen)

@@ -78,7 +78,7 @@ def _prior(space: EffectSpace, effects: Sequence[Free], parameters: Sequence[Var
 def _require(observation: Observation, *families: str) -> None:
     if observation.family not in families:
         raise Declined(
-            f"the {observation.family} likelihood of {observation.name!r} is not conjugate to the prior"
+            f"the {observation.family} likelihood of {observation.name!r} is not conjugate"
         )
 
 
