@@ -152,8 +152,9 @@ class Request:
                 if x.filename == str(path)
             ]
             place = f"{path}, line {lines[-1]}" if lines else str(path)
-            lacks_column = frame is not None and isinstance(error, KeyError | AttributeError)
-            hint = f"\nThe data's columns are: {', '.join(frame.columns)}." if lacks_column else ""
+            hint = ""
+            if frame is not None and isinstance(error, KeyError | AttributeError):
+                hint = f"\nThe data's columns are: {', '.join(frame.columns)}."
             raise ModelError(f"{place}: {type(error).__name__}: {error}{hint}") from error
         if model is None:
             raise ModelError(f"{path} gives None for its model. Does build(data) return it?")

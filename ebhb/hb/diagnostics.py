@@ -1,6 +1,5 @@
 """Whether the draws of a Markov chain can be trusted, and what to do if not."""
 
-import itertools
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,8 +12,10 @@ from arviz_stats.base import array_stats
 from scipy import special
 
 import ebhb
-from ebhb.errors import DataError
-from ebhb.hb import symptoms
+
+from ..errors import DataError
+from ..results import labels_along
+from . import symptoms
 
 CONVERGED, NOT_CONVERGED, CANNOT_TELL = "converged", "not converged", "cannot tell"
 
@@ -128,10 +129,7 @@ def check_draws(
 def element_labels(array: xr.DataArray) -> list[str]:
     """Label each element of a variable as ``az.summary`` does: ``theta[A]``, ``u[308, days]``."""
     dims = [dim for dim in array.dims if dim not in ("chain", "draw")]
-    if not dims:
-        return [str(array.name)]
-    labels = itertools.product(*(map(str, array[dim].to_numpy().tolist()) for dim in dims))
-    return [f"{array.name}[{', '.join(label)}]" for label in labels]
+    return labels_along(str(array.name), [array.get_index(dim) for dim in dims])
 
 
 def _tabulate(

@@ -77,9 +77,14 @@ def compare(
     """
     check_probability(ci_prob)
     discoveries.check_rate(fdr)
-    shared = {"fixed": fixed, "effects": effects, "potentials": potentials}
+    shared: dict[str, Any] = {"fixed": fixed, "effects": effects, "potentials": potentials}
     for_eb = {"estimator": estimator, "integration": integration}
-    for_hb = {"sampler": sampler, "hyperpriors": hyperpriors, "draws": draws, "chains": chains}
+    for_hb: dict[str, Any] = {
+        "sampler": sampler,
+        "hyperpriors": hyperpriors,
+        "draws": draws,
+        "chains": chains,
+    }
     for_hb |= {"tune": tune, "target_accept": target_accept}
     if isinstance(model, Fit) or hb_fit is not None:
         eb, hb = _given_fits(model, hb_fit, shared | for_eb | for_hb)

@@ -65,7 +65,7 @@ def density(figure: Figure, evidence: Evidence, label: str) -> None:
     for line, (name, colour, marker) in enumerate([("eb", style.EB, "o"), ("hb", style.HB, "s")]):
         at, mass = float(curves[f"{name}_atom"]), float(curves[f"{name}_atom_mass"])
         text = name.upper()
-        if mass > 0:
+        if mass > 0.005:
             text += f": {words.percent(mass)} exactly at {words.number(at)}"
             ax.plot(
                 [at, at], [0, 1.1 * top * mass], marker + "-", c=colour, markevery=[1], alpha=0.8

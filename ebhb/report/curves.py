@@ -107,7 +107,12 @@ class ModelCurves:
             return xr.Dataset()
         hyper, name = source.structure.hyper, names[0]
         draws = source.sample.reshape(prod(source.size), -1)
-        scales = [k for k in np.flatnonzero(hyper.bounded) if draws[:, k].std() > 0]
+        scales = [k for k in np.flatnonzero(hyper.bounded).tolist() if draws[:, k].std() > 0]
+        # The scale of the effects says more than that of the noise.
+        reading = source.structure.reading
+        priors = [reading.reported[name], *(x.rv for x in source.structure.effects)]
+        own = {parent for x in priors for parent in reading.parents(x)}
+        scales = [k for k in scales if hyper.owners[k] in own] or scales
         if not scales or name not in source.conditionals([name], draws[:1]):
             return xr.Dataset()
         rows = self.rows[["family", "gap", "hb_mean"]].head(prod(source.shapes[name]))
@@ -163,7 +168,7 @@ class ModelCurves:
             if position < (size := prod(self.hb.posterior.shapes[name])):
                 break
             position -= size
-        curves = {}
+        curves: dict[str, object] = {}
         for side, fit in (("eb", self.eb), ("hb", self.hb)):
             row = self.rows.iloc[np.argmax(self.rows.index == label)]
             if f"{side}_lower" not in row:

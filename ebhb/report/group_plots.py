@@ -154,8 +154,7 @@ def _labelled_panels(
     figure: Figure, families: Families, inches: float
 ) -> list[tuple[Axes, pd.DataFrame]]:
     """Return a panel for each family, with a labelled line of ``inches`` for each row shown."""
-    most = selection.LABELLED if len(families) == 1 else selection.LABELLED // 2
-    shown = [selection.representative(rows, most) for rows in families.values()]
+    shown = selection.labelled(families.values())
     heights = [inches * (len(rows) + 1) for rows in shown]
     figure.set_figheight(sum(heights) + 0.8 * len(shown) + 0.5)
     axes = figure.subplots(len(shown), squeeze=False, height_ratios=heights)[:, 0]

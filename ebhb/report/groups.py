@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 import pandas as pd
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
 
 from ..errors import Declined
 from ..hierarchy.operations import Array
@@ -92,14 +92,28 @@ def own_data(
         raw = np.ravel(to_numpy(inputs, [space.express(expression)])(*values)[0])
         return np.where(np.isfinite(raw), raw, np.nan), amount[coordinates], unit
     for observation in structure.observations:
-        direct = observation.family == "Normal" and observation.parameters[0] is expression
-        if direct and observation.size == structure.graph.size(expression):
+        if observation.family == "Normal" and _are_equal(
+            structure, observation.parameters[0], expression
+        ):
             return observation.value.ravel(), np.nan, ""
     if marginal is None or marginal.space.size > 2 * structure.rows:
         return np.nan, np.nan, ""
     if (coordinates := _coordinates(marginal, name)) is None:
         return np.nan, np.nan, ""
     return np.nan, _rows_using(structure)[coordinates], "rows of data"
+
+
+def _are_equal(structure: Structure, first: Variable, second: Variable) -> bool:
+    """Tell whether two expressions agree, element by element, at arbitrary values."""
+    graph, rng = structure.graph, np.random.default_rng(0)
+    if graph.size(first) != graph.size(second) or graph.symbols(first) != graph.symbols(second):
+        return False
+    used = [x for x in structure.reading.free.values() if x.symbol in graph.symbols(first)]
+    values = [
+        rng.integers(0, 2, x.shape) if x.discrete else rng.uniform(0.1, 0.9, x.shape) for x in used
+    ]
+    results = to_numpy([x.symbol for x in used], [first, second])(*values)
+    return np.array_equal(np.ravel(results[0]), np.ravel(results[1]))
 
 
 def _coordinates(marginal: Marginal, name: str) -> Array | None:

@@ -124,4 +124,4 @@ def _same_likelihood(first: Structure, second: Structure) -> bool:
         point = marginals[0].starts()[0] + 0.01 * np.cos(np.arange(first.hyper.size))
         points = point, second.hyper.point(first.hyper.natural(point))
         values = [marginal.value(x) for marginal, x in zip(marginals, points, strict=True)]
-    return bool(np.isclose(*values, rtol=1e-9, atol=1e-5))
+    return bool(np.isclose(values[0], values[1], rtol=1e-9, atol=1e-5))

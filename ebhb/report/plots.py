@@ -11,8 +11,6 @@ from ..errors import Declined, ModelError
 from . import curve_plots, group_plots, selection, style, words
 from .evidence import Evidence
 
-_MOST_FAMILIES = 4
-
 #: Each kind's heading and caption, in the order of the page.
 KINDS = {
     "forest": (
@@ -111,7 +109,7 @@ def _drawing(
         label = _label(pd.concat(x[["gap"]] for x in families.values()), group)
         return partial(curve_plots.density, evidence=evidence, label=label)
     families = {name: x for name, x in families.items() if x[column].notna().any()} or families
-    shown = dict(islice(families.items(), _MOST_FAMILIES))
+    shown = dict(islice(families.items(), selection.FAMILIES))
     return partial(getattr(group_plots, kind), evidence=evidence, families=shown)
 
 

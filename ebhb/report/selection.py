@@ -1,14 +1,23 @@
 """Choose which groups to show when there are too many to show all."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 LABELLED = 24  # As many labelled rows as fit on a page.
+FAMILIES = 4  # Panels in one plot.
 
 
 def worst(rows: pd.DataFrame, count: int) -> np.ndarray:
     """Return the positions of the rows in which EB and HB differ most, worst first."""
     return rows["gap"].fillna(0).reset_index(drop=True).nlargest(count).index.to_numpy()
+
+
+def labelled(families: Iterable[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Return the rows of each family that a plot with a label on every row has room for."""
+    families = list(families)
+    return [representative(rows, LABELLED // (1 if len(families) <= 2 else 2)) for rows in families]
 
 
 def representative(rows: pd.DataFrame, count: int, flagged: int = 8) -> pd.DataFrame:

@@ -75,8 +75,8 @@ def restored(tree: xr.DataTree, path: FilePath) -> EBFit | HBFit | Comparison:
             f"this ebhb reads up to version {FORMAT}. Upgrade ebhb."
         )
     try:
-        if "fit" in tree["ebhb"].children:
-            return _fit(tree["ebhb/fit"], tree)
+        if "fit" in (own := tree.children["ebhb"].children):
+            return _fit(own["fit"], tree)
         return _comparison(tree)
     except (KeyError, json.JSONDecodeError) as error:
         raise DataError(f"{path} is damaged: {error!r}.") from error
@@ -102,9 +102,9 @@ def _comparison_groups(report: Comparison) -> Groups:
     }
     groups |= _fit_groups(report.eb, "ebhb/eb", "ebhb/eb/", report.ci_prob)
     groups |= _fit_groups(report.hb, "ebhb/hb", "", report.ci_prob)
-    shown = [selection.representative(x, selection.LABELLED) for x in evidence.families().values()]
+    shown = selection.labelled(list(evidence.families().values())[: selection.FAMILIES])
     labels = [evidence.rows.index[i] for i in selection.worst(evidence.rows, 1)]
-    labels = list(dict.fromkeys([*labels, *(label for x in shown[:4] for label in x.index)]))
+    labels = list(dict.fromkeys([*labels, *(label for x in shown for label in x.index)]))
     labels = labels if "eb_lower" in evidence.rows else []
     densities = [curves.density(label) for label in labels]
     parts = {
@@ -126,13 +126,14 @@ def _wants_priors(report: Comparison) -> bool:
 
 
 def _comparison(tree: xr.DataTree) -> Comparison:
-    node = tree["ebhb/report"]
+    own = tree.children["ebhb"].children
+    node = own["report"]
     record = _read_record(node)
     curves = StoredCurves(*(node[x.name].to_dataset() for x in fields(StoredCurves)))
-    rows, hyper = _to_frame(node["rows"]), _to_frame(node["hyper_rows"])
+    rows, hyper = _to_frame(node.children["rows"]), _to_frame(node.children["hyper_rows"])
     rows["family"] = pd.Categorical(rows["family"], rows["family"].unique())
     evidence = Evidence(rows, hyper, curves, **record["evidence"])
-    eb, hb = _fit(tree["ebhb/eb"], tree["ebhb/eb"]), _fit(tree["ebhb/hb"], tree)
+    eb, hb = _fit(own["eb"], own["eb"]), _fit(own["hb"], tree)
     return Comparison(eb, hb, record["verdict"], record["findings"], evidence)
 
 
@@ -199,7 +200,7 @@ def _fit(node: xr.DataTree, arviz: xr.DataTree) -> Any:
         groups = {"posterior": data["hyper_draws"], "sample_stats": data["sample_stats"]}
         own["hyper_draws"] = draws = xr.DataTree.from_dict(groups)
     diagnostics = Diagnostics(
-        record["verdict"], _to_frame(node["diagnostics"]), record["findings"], draws
+        record["verdict"], _to_frame(node.children["diagnostics"]), record["findings"], draws
     )
     own |= {"hyper": data["hyper"]} if draws is None else {"diagnostics": diagnostics}
     shapes = {name: x.shape for name, x in _arrays(data["mean"]).items()}
@@ -207,7 +208,7 @@ def _fit(node: xr.DataTree, arviz: xr.DataTree) -> Any:
         laws, shapes, record["size"], _arrays(data.get("posterior", xr.Dataset())), diagnostics
     )
     if "prior" in node.children:
-        own["prior"] = _to_frame(node["prior"]).reset_index(drop=True)
+        own["prior"] = _to_frame(node.children["prior"]).reset_index(drop=True)
     fit = _KINDS[record["kind"]](
         hierarchy=Hierarchy(**record["hierarchy"]), layout=layout, posterior=posterior, **own
     )

@@ -57,7 +57,7 @@ class StoredPosterior(Posterior):
 
     def __init__(
         self,
-        laws: Mapping[str, Law],
+        laws: Mapping[str, StoredLaw],
         shapes: Mapping[str, tuple[int, ...]],
         size: tuple[int, int],
         values: Mapping[str, Array],

@@ -166,9 +166,12 @@ def hyper_rows(eb: EBFit, hb: HBFit, ci_prob: float) -> pd.DataFrame:
     # The entries of a Cholesky factor mean little, so its sds and correlations stand in for it.
     packed = {x.name for x in structure.hyper.variables if x.family == "LKJCholeskyCov"}
     reading = structure.reading
-    of_packed = [x for x in posterior.data_vars if {*reading.parents(reading.reported[x])} & packed]
+    of_packed = [
+        x for x in map(str, posterior.data_vars) if {*reading.parents(reading.reported[x])} & packed
+    ]
     entries = table["variable"].isin(packed).to_numpy()
-    copies = table.duplicated(["hb_mean", "hb_sd", "hb_median"], keep="last") & ~table["free"]
+    rounded = table[["hb_mean", "hb_sd", "hb_median"]].astype(np.float32)
+    copies = rounded.duplicated(keep="last") & ~table["free"]
     table["repeated"] = entries | (copies & (table["hb_sd"] > 0))
     table["basic"] = ~table["repeated"] & (table["free"] | table["variable"].isin(of_packed))
     return table
