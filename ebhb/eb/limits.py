@@ -47,7 +47,9 @@ def standard_errors(function: HyperFunction, optimum: Optimum, covariance: Array
     lengths = 1e-4 / np.maximum(
         np.abs(axes[:, function.space.bounded]).max(1, initial=0.0, keepdims=True), 1.0
     )
-    slopes = (function(point + lengths * axes) - function(point - lengths * axes)) / (2 * lengths)
+    changes = function(point + lengths * axes) - function(point - lengths * axes)
+    # A constant, such as a correlation's diagonal, changes only by rounding.
+    slopes = np.where(np.abs(changes) > 1e-15 * np.abs(values), changes, 0.0) / (2 * lengths)
     errors = np.sqrt((slopes**2).sum(0))
     for direction in optimum.rays:
         errors[

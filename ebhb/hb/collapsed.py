@@ -11,7 +11,8 @@ from ..marginal.newton import CHEAP
 from ..marginal.tilted import Tilted
 from .independence import sample_independent
 from .mode import Mode
-from .nuts import Density, Draws, Settings
+from .nuts import Draws, Settings
+from .warp import Warp
 from .workers import sample_nuts
 
 # From this many microseconds a value, or effects, independent proposals are tried before NUTS.
@@ -81,23 +82,21 @@ def _sample(target: Tilted, mode: Mode, settings: Settings, optional: bool) -> D
             return draws
     if slow and optional:
         raise Declined("NUTS on this marginal would be slower than on the joint posterior")
-    centre, axes = mode.point, mode.axes
-    if mode.rivals:
-        # Chains that start across all the modes let the diagnostics see if they fail to mix.
-        modes = np.array([x.point for x in (mode, *mode.rivals)])
-        centre = modes.mean(0)
-        axes = np.linalg.cholesky(
-            axes @ axes.T + (modes - centre).T @ (modes - centre) / len(modes)
-        )
-
-    def whitened(own: Tilted) -> Density:
-        def density(x: Array) -> tuple[float, Array]:
-            value, gradient = own.value_and_gradient(centre + axes @ x)
-            return value, gradient @ axes
-
-        return density
-
-    draws = sample_nuts(
-        lambda: whitened(target.fork()), len(centre), settings, tune=_TUNE, acceptance=0.85
+    bounded = target.marginal.structure.hyper.bounded
+    warp = Warp(_spanning(mode), bounded, None if mode.rivals else target.value_and_gradient)
+    return sample_nuts(
+        lambda: warp.of(target.fork().value_and_gradient),
+        warp.size,
+        settings,
+        _TUNE,
+        0.8,
+        warp.point,
     )
-    return replace(draws, positions=centre + draws.positions @ axes.T)
+
+
+def _spanning(mode: Mode) -> Mode:
+    """Spread the chains' starts over the modes, so that diagnostics see a failure to mix."""
+    points = np.array([x.point for x in (mode, *mode.rivals)])
+    apart = (points - points.mean(0)) / np.sqrt(len(points))
+    root = np.linalg.qr(np.concatenate([mode.axes.T, apart]), mode="r").T
+    return replace(mode, point=points.mean(0), axes=root) if mode.rivals else mode

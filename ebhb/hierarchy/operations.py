@@ -72,7 +72,7 @@ def _softplus(x: Array) -> Array:
 def _erfcx_polynomial() -> Array:
     """Return (1 + 2x) erfcx(x) as a polynomial in (x - 4) / (x + 4), highest power first."""
 
-    def scaled(t: Array) -> Array:
+    def scaled(t: Any) -> Any:
         x = 4 * (1 + t) / (1 - t)
         return (1 + 2 * x) * scipy.special.erfcx(x)
 

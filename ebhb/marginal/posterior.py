@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from math import prod
 
@@ -9,12 +10,14 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ..errors import Declined
+from ..hierarchy.graph import constant
 from ..hierarchy.operations import Array
 from ..hierarchy.reported import evaluator, is_hyper, with_predictions
 from ..hierarchy.structure import Structure
 from ..hierarchy.terms import Term
+from ..hierarchy.usage import Labels
 from .contract import Marginal
-from .laws import Law, Normal, Sampled
+from .laws import Law, Normal, Sampled, Scaled
 from .mixture import Mixture
 
 _BATCH_CELLS = 4_000_000
@@ -197,9 +200,13 @@ class Averaged(ModelPosterior):
         with np.errstate(all="ignore"):
             laws = self.marginal.laws(list(terms.values()), points) if terms else []
             found = {name: law for name, law in zip(terms, laws, strict=True) if law is not None}
-            for name in set(names) & set(self.structure.roles.predictions):
-                if (law := self._normal_prediction(name, points)) is not None:
-                    found[name] = law
+            for name in self.structure.roles.predictions:
+                filled = name.removesuffix("_unobserved")
+                wanted = {name, filled} & set(names)
+                if wanted and (law := self._normal_prediction(name, points)) is not None:
+                    found |= {
+                        x: law if x == name else self._filled_in(x, name, law) for x in wanted
+                    }
         return found
 
     def law(self, name: str) -> Law:
@@ -228,10 +235,9 @@ class Averaged(ModelPosterior):
             expression = reading.reported[name]
             predicted = set(reading.parents(expression)) & set(self.structure.roles.predictions)
             if not (predicted or is_hyper(self.structure, name) or not prod(self.shapes[name])):
-                try:
+                # A rank, say, is not, and has only draws.
+                with suppress(Declined):
                     self._terms[name] = self.marginal.space.elementwise(name, expression)
-                except Declined:
-                    pass  # A rank, say, has only draws.
         return self._terms[name]
 
     def _normal_prediction(self, name: str, points: Array) -> Law | None:
@@ -248,6 +254,14 @@ class Averaged(ModelPosterior):
         if not isinstance(law, Normal):
             return None
         return Normal(law.mean, law.var + space.known([sd])(points)[0] ** 2)
+
+    def _filled_in(self, name: str, missing: str, law: Law) -> Law:
+        """Return the law of the data with the `missing` outcomes, whose law is given, put in."""
+        reading, graph = self.structure.reading, self.structure.graph
+        symbol, expression = reading.free[missing].symbol, reading.reported[name]
+        at = Labels(graph, {symbol: graph.positions(symbol)})(expression).ravel()
+        data = graph.rebuild(expression, {symbol: constant(np.zeros(graph.shape(symbol)))}).data
+        return Scaled(law.take(np.maximum(at, 0)), data.ravel(), 1.0 * (at >= 0))
 
     def _expression(self, variable: Variable) -> Variable:
         return self.marginal.space.express(variable)

@@ -250,6 +250,7 @@ def test_a_missing_outcome_is_predicted(method):
     sd = np.hypot(13.5796, 10)
     assert fit.mean["y_unobserved"].item() == pytest.approx(16.5658, abs=4 * sd / 63)
     assert fit.sd["y_unobserved"].item() == pytest.approx(sd, abs=4 * sd / 89)
+    np.testing.assert_allclose(fit.mean["y"], np.append(2 * Y, fit.mean["y_unobserved"]))
 
 
 @COUNT_METHODS

@@ -190,7 +190,7 @@ def test_potentials_are_told_apart(schools):
     assert ebhb.describe(schools).potentials == {"soft": "hyperprior"}
     with schools:
         pm.Potential("more", pm.logp(pm.Normal.dist(schools["mu"], 10), Y))
-    with pytest.raises(ebhb.ModelError, match="potentials={'more': 'likelihood'}"):
+    with pytest.raises(ebhb.ModelError, match=r"potentials=\{'more': 'likelihood'\}"):
         ebhb.describe(schools)
     declared = ebhb.describe(schools, potentials={"more": "likelihood"})
     assert declared.potentials == {"soft": "hyperprior", "more": "likelihood"}
