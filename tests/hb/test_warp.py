@@ -17,7 +17,7 @@ def shared_variance(u):
 
 @pytest.fixture(scope="module")
 def warp():
-    point = np.array([-np.log(2) / 2, -np.log(2) / 2, 0.0]) + [5e-4, 5e-4, 0.0]
+    point = (5e-4 - np.log(2) / 2) * np.array([1.0, 1.0, 0.0])
     bounded = np.array([True, True, False])
     information = -differences(lambda u: shared_variance(u)[1], point)
     return Warp(Mode(point, whitening(information, bounded), True), bounded, shared_variance)

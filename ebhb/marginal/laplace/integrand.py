@@ -48,9 +48,14 @@ class Integrand:
     ):
         self.space, self.size, self.numbers = space, space.size, numbers
         self.coefficients = space.coefficients(numbers)
-        self.likelihood, self.blocks = list(likelihood), [*likelihood, *priors]
+        # A prior's normalising constants arrive as terms, and need evaluating only once.
+        fixed = [x for x in priors if isinstance(x, TermBlock) and not x.kernel.inputs]
+        self.likelihood = list(likelihood)
+        self.blocks = [*likelihood, *(x for x in priors if x not in fixed)]
         self.standard = space.standard_normal.astype(float)
         self._constant = -HALF_LOG_TAU * self.standard.sum()
+        for block in fixed:
+            self._constant += block.at(np.ones(len(numbers))).move(self.standard)[0]
         self.quadratic = all(block.quadratic for block in self.blocks)
         rows = [_constraint(block) for block in self.blocks]
         self.constraints = [x for x in rows if x is not None]
