@@ -376,3 +376,15 @@ def test_collapsed_sampling_agrees_with_pymc():
         )
         error = np.hypot(*(az.mcse(x, var_names=[name])[name] for x in (ours, theirs)))
         assert (np.abs(gap) < 4 * error).all()
+
+
+def test_a_hurdle_prior_gives_the_zero_inflated_negative_binomial():
+    y = np.array([0, 0, 0, 1, 4, 9, 0, 15, 2])
+    with pm.Model() as model:
+        theta = pm.HurdleGamma("theta", pm.Beta("w", 1, 1), alpha=3, beta=0.5, shape=9)
+        pm.Poisson("y", theta, observed=y)
+    result = fit(model, fixed={"w": 0.6})
+    total = 0.4 * (y == 0) + 0.6 * stats.nbinom.pmf(y, 3, 1 / 3)
+    assert result.log_marginal == pytest.approx(np.log(total).sum(), abs=1e-7)
+    null = result.posterior.law("theta").mass(0.0, 0.0)
+    np.testing.assert_allclose(null, 0.4 * (y == 0) / total, atol=1e-6)

@@ -292,7 +292,16 @@ def test_the_rule_tuned_for_a_posterior_is_cheaper_and_stays_accurate_far_away()
     assert tuned.refined(points[20:]) is None
     assert np.ptp(tuned.values(points) - marginal.values(points)) < 0.02
     far = points[0] + [3.0, -2.0, 1.0]
-    assert tuned.value(far) == pytest.approx(marginal.value(far), abs=0.2)
+    assert tuned.value(far) == pytest.approx(marginal.value(far), abs=1e-9)
+
+
+def test_a_shortcut_for_many_groups_is_checked_against_the_full_rule():
+    result = fit(mixed_model("probit", 3, groups=1500, rows=12_000))
+    marginal, rng = result.marginal, np.random.default_rng(0)
+    points = rng.multivariate_normal(result.optimum.point, 2 * result.covariance, 40)
+    tuned = marginal.refined(points[:20])
+    assert tuned._shortcut is not None
+    assert np.ptp(tuned.values(points) - marginal.values(points)) < 0.02
 
 
 def pairs():

@@ -14,11 +14,12 @@ from ...hierarchy.structure import Structure
 from ...hierarchy.terms import Term
 from ..contract import Marginal
 from ..laws import Law
-from ..newton import Objective, climb
+from ..newton import Climb, Objective, climb
 from ..optimise import Optimum, maximise
 from ..starts import generic_starts
 
 _STARTS = 12
+_UNANIMOUS = 4  # If the first so many climbs agree, no more are made.
 _BUDGET = 4e6  # Microseconds for rough climbs, at about sixty gradients each.
 
 
@@ -95,9 +96,12 @@ def promising(
         return starts[0], starts[0]
     heights = np.nan_to_num(objective.values(np.array(starts)), nan=-np.inf, neginf=-np.inf)
     order = np.argsort(-heights)[: int(np.clip(_BUDGET / (120 * objective.cost), 2, 10))]
-    tops = [
-        climb(objective, starts[i], bounded, min(60, max_iterations), tolerance=1e-4) for i in order
-    ]
+    tops: list[Climb] = []
+    for i in order:
+        tops.append(climb(objective, starts[i], bounded, min(60, max_iterations), tolerance=1e-4))
+        values = np.array([x.value for x in tops])
+        if len(tops) >= _UNANIMOUS and np.ptp(values) < 0.01:
+            break
     best = int(np.argmax([x.value for x in tops]))
     return starts[order[best]], tops[best].point
 

@@ -19,7 +19,8 @@ from ...hierarchy.terms import Term
 
 def is_mixture(effect: Free) -> bool:
     """Tell whether an effect is continuous, with a finite mixture of scalars as its prior."""
-    return effect.family == "Mixture" and not effect.discrete and not effect.rv.owner.op.ndim_supp
+    mixed = effect.family in ("Mixture", "Hurdle")
+    return mixed and not effect.discrete and not effect.rv.owner.op.ndim_supp
 
 
 def effect_space(structure: Structure) -> EffectSpace:

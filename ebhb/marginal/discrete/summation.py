@@ -23,6 +23,7 @@ from .expansion import all_terms, supports
 from .switched import point_masses
 
 _MOST_VALUES = 1 << 16  # Of one group's effects together.
+_MOST_WORK = 2_000_000_000  # Values times rows: some seconds at each point.
 _MOST_CELLS = 30_000_000  # Of a law that lists every value; beyond, draws are used.
 
 
@@ -82,10 +83,11 @@ class Summation(Listed):
         digits = np.bincount(
             self._groups.label, np.log2(supports(self.structure, self.space, self._largest)[1])
         )
-        if digits.max() > np.log2(_MOST_VALUES):
+        limit = min(_MOST_VALUES, _MOST_WORK // max(self.structure.rows, 1))
+        if digits.max() > np.log2(limit):
             raise Declined(
                 f"the rows tie {self._groups.sizes[digits.argmax()]:,} discrete effects together, "
-                f"which take 2^{digits.max():.0f} values, and the limit is {_MOST_VALUES:,}"
+                f"which take 2^{digits.max():.0f} values, and the limit is {limit:,}"
             )
 
     def _lay_out(self) -> list[Integrals]:

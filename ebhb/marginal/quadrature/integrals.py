@@ -9,10 +9,13 @@ import numpy as np
 from ...hierarchy.operations import Array
 from .integrand import ROWS, Integrand
 from .layout import Block
+from .loops import members
 from .modes import Frame
-from .rules import FIRST_ORDER, Plan, Solved, Summed, integrate
+from .rules import FIRST_ORDER, Plan, integrate
+from .sums import NodeSum, Solved
 
 _HOPELESS = 1e-2  # A cell with a larger error is all rounding, and has no value.
+_REACH = 6.0  # Standard deviations beyond a typical point.
 _CALL = 15_000  # The overhead of one more rule, in rows times nodes.
 
 
@@ -26,6 +29,12 @@ class Anchor:
     point: Array
     base: Array
     slopes: Array
+    whitening: Array
+
+    def reaches(self, points: Array) -> Array:
+        """Tell which points are within the region that the frames were fitted for."""
+        distance = np.linalg.norm((points - self.point) @ self.whitening, axis=-1)
+        return distance < np.sqrt(len(self.point)) + _REACH
 
     def frames(self, points: Array, effects: int) -> Frame:
         flat = self.base + ((points - self.point) @ self.slopes).reshape(-1, *self.base.shape)
@@ -67,14 +76,15 @@ class Integrals:
         """About how many microseconds a value takes."""
         d, plan = self.block.effects, self.plan
         if self.closed:
-            return 50 + 0.004 * self.block.rows * (
+            return 80 + 0.004 * self.block.rows * (
                 4**d if self.grid is None else self.grid.shape[1]
             )
         if plan.kinked:
             return 700 * d + 0.005 * self.block.rows * 180**d
-        nodes = (plan.order or FIRST_ORDER[d]) ** d + 50 * d * d * plan.search
+        nodes = (plan.order or FIRST_ORDER[d]) ** d
         if self.anchor is None or plan.search:
-            return 400 + 0.003 * self.block.rows * (nodes + 15)
+            # In several dimensions, most groups go on to higher rules.
+            return 400 * d + 0.003 * self.block.rows * (nodes + 15) * (1 + 4 * plan.search * d) * d
         return 80 + 0.003 * self.block.rows * nodes
 
     def batches(self, points: Array) -> Iterator[tuple[int, Array, Integrand]]:
@@ -100,10 +110,16 @@ class Integrals:
             return
         for at, chunk in f.chunks(self.grid.shape[1]):
             x = np.repeat(self.grid[..., None], chunk.size, axis=-1)
-            yield Summed(chunk, np.arange(at.start, at.stop), x, self.log_weights)
+            yield NodeSum(chunk, np.arange(at.start, at.stop), x, self.log_weights)
 
     def logs(self, points: Array) -> Array:
         """Return the log integrals."""
+        if self.anchor is not None and not (near := self.anchor.reaches(points)).all():
+            found = np.empty((len(points), self.block.size))
+            found[~near] = Integrals.of(self.block).logs(points[~near])
+            if near.any():
+                found[near] = self.logs(points[near])
+            return found
         logs = np.empty(len(points) * self.block.size)
         for solved in self.solve(points):
             logs[solved.cells] = _whole(solved)
@@ -124,6 +140,8 @@ class Integrals:
         By Fisher's identity, that is the conditional mean of each row's derivatives. It fails
         where a density jumps, and the scores are then None.
         """
+        if self.anchor is not None and not self.anchor.reaches(point):
+            return Integrals.of(self.block).scores(point)
         logs, totals, jumps = np.empty(self.block.size), self.block.blank_scores(), False
         for solved in self.solve(point[None]):
             logs[solved.cells] = _whole(solved)
@@ -156,27 +174,31 @@ class Integrals:
 
     def draw(self, points: Array, rng: np.random.Generator, wanted: Array, theta: Array) -> None:
         """Draw into `theta` the effects of the groups that are `wanted` at each point."""
-        block, groups = self.block, len(self.block.cell)
-        step = max(1, ROWS * block.size // (block.rows * groups))
-        # Nodes only bound the density for rejection, which takes few.
-        rough = self.planned(tolerance=max(self.plan.tolerance, 1e-5), order=self.plan.order or 9)
+        block = self.block
+        # Nodes only bound the density for rejection, which takes few, and suits only mild shapes.
+        tolerance, order = max(self.plan.tolerance, 1e-5), self.plan.order or 9
+        rough = self.planned(tolerance=tolerance, order=order, drawing=True)
         repeated = bool((points == points[0]).all())
-        solutions: list[Solved] = []
+        step = len(points) if repeated else max(1, ROWS // block.rows)
         for start in range(0, len(points), step):
-            own, mask = points[start : start + step], wanted[start : start + step]
-            if not (repeated and solutions):
-                point, group = np.nonzero(np.ones_like(mask) if repeated else mask)
-                cells = point * block.size + block.cell[group]
-                whole = len(cells) == len(own) * groups and groups == block.size
-                solutions = list(rough._solve(own, block.integrand(own), None if whole else cells))
-            x = np.empty((block.effects, len(cells)))
-            for solved in solutions:
-                x[:, solved.cells] = solved.draw(rng)
-            if len(cells) == mask.size and mask.all():
-                theta[start : start + step, block.members] = x.T.reshape(*mask.shape, -1)
-            else:
-                keep = np.flatnonzero(mask) if repeated else slice(None)
-                theta[start + point[keep, None], block.members[group[keep]]] = x.T[keep]
+            own = points[start : start + (1 if repeated else step)]
+            point, group = np.nonzero(wanted[start : start + step])
+            cells = block.cell[group] + (0 if repeated else point * block.size)
+            counts = np.bincount(cells, minlength=len(own) * block.size)
+            needed, requests = np.flatnonzero(counts), np.argsort(cells, kind="stable")
+            starts, x = (
+                np.append(0, np.cumsum(counts[needed])),
+                np.empty((block.effects, len(cells))),
+            )
+            chosen = None if len(needed) == len(counts) else needed
+            for solved in rough._solve(own, block.integrand(own), chosen):
+                settled = np.flatnonzero(solved.settled)
+                at, _, local = members(starts, solved.cells[settled])
+                run = max(1, ROWS * solved.f.size // max(solved.f.rows, 1))
+                for first in range(0, len(at), run):
+                    part = slice(first, first + run)
+                    x[:, requests[at[part]]] = solved.draw(rng, settled[local[part]])
+            theta[start + point[:, None], block.members[group]] = x.T
 
     def anchored(self, points: Array) -> "Integrals":
         """Return the same integrals with frames predicted for the region that `points` cover."""
@@ -197,7 +219,7 @@ class Integrals:
         flat = flat.transpose(1, 0, 2)
         ahead, behind = np.split(flat[1:].reshape(2 * len(steps), -1), 2)
         slopes = np.linalg.pinv(steps) @ (ahead - behind) / 2
-        return replace(self, anchor=Anchor(centre, flat[0], slopes))
+        return replace(self, anchor=Anchor(centre, flat[0], slopes, np.linalg.pinv(2 * steps)))
 
     def planned(self, **changes: float | bool) -> "Integrals":
         """Return the same integrals under a changed plan."""

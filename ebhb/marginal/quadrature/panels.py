@@ -60,23 +60,26 @@ class Panels:
     def weight(self) -> Array:
         return self.density * WEIGHTS[:, None] * self.half
 
-    def draw(self, rng: np.random.Generator) -> Array:
-        """Choose a panel by its probability, and a value in it by rejection."""
-        size = len(self.log)
-        mass = np.nan_to_num(self.half * (WEIGHTS @ self.density))
-        race = np.where(mass > 0, rng.exponential(size=len(mass)) / mass, np.inf)
-        chosen = np.lexsort((race, self.cell))[np.searchsorted(self.cell, np.arange(size))]
-        bound = np.log(1.3 * self.density[:, chosen].max(0)) + self.log
-        result, cells = self.place(np.zeros(size), chosen)[0], np.flatnonzero(np.isfinite(bound))
+    def draw(self, rng: np.random.Generator, cells: Array) -> Array:
+        """Choose a panel of each of `cells` by its probability, and a value in it by rejection."""
+        running = np.append(0, np.cumsum(np.nan_to_num(self.half * (WEIGHTS @ self.density))))
+        first, last = (np.searchsorted(self.cell, cells, side) for side in ("left", "right"))
+        chosen = np.searchsorted(running, rng.uniform(running[first], running[last]), "right") - 1
+        chosen = np.clip(chosen, first, last - 1)
+        bound = np.log(1.3 * self.density.max(0))[chosen] + self.log[cells]
+        result, waiting = (
+            self.place(np.zeros(len(cells)), chosen)[0],
+            np.flatnonzero(np.isfinite(bound)),
+        )
         for turn in range(60):
-            if not len(cells):
+            if not len(waiting):
                 break
-            shape = (min(2 + 2 * turn, 64), len(cells))
-            x, stretch = self.place(rng.uniform(-1, 1, shape), chosen[cells])
-            height = self.line(cells, x) + np.log(stretch)
-            accepted = height - bound[cells] > -rng.exponential(size=shape)
-            result[cells] = x[accepted.argmax(0), np.arange(len(cells))]
-            cells = cells[~accepted.any(0)]
+            shape = (min(2 + 2 * turn, 64), len(waiting))
+            x, stretch = self.place(rng.uniform(-1, 1, shape), chosen[waiting])
+            height = self.line(cells[waiting], x) + np.log(stretch)
+            accepted = height - bound[waiting] > -rng.exponential(size=shape)
+            result[waiting] = x[accepted.argmax(0), np.arange(len(waiting))]
+            waiting = waiting[~accepted.any(0)]
         return result
 
 

@@ -3,27 +3,21 @@
 Every evaluation checks its own error, so a value depends on nothing but the point and the `Plan`.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
-from numpy.polynomial import hermite_e
-from scipy.special import factorial
 
 from ...hierarchy.operations import Array
 from .integrand import Integrand
 from .modes import Frame, all_modes, ascend, normal_frame
 from .panels import Panels, subdivide
+from .sums import Hermite, Nodes, NodeSum, Solved
 
 #: By the number of effects: the nodes along each axis, at first and at most.
 FIRST_ORDER, LAST_ORDER = {1: 15, 2: 11, 3: 9}, {1: 100, 2: 100, 3: 35}
 _LOOSER = {1: 1, 2: 10, 3: 300}  # Digits cost more in more dimensions.
 _AROUND = np.array([-7, -2.4, 0, 2.4, 7])[:, None]
-_TAIL = 4  # The degrees of freedom of the Student-t that proposes draws.
-
-type Nodes = tuple[Integrand, Array, Array, Array]  # Cells, their numbers, nodes and probabilities.
 
 
 @dataclass(frozen=True)
@@ -36,6 +30,7 @@ class Plan:
     order : the nodes along each axis of the first rule, or 0 for the usual number.
     search : whether to look for further modes.
     nested : whether cells with several effects may fall back on one effect at a time.
+    drawing : whether that comes early, as it is the better way to draw from awkward shapes.
     """
 
     tolerance: float = 1e-9
@@ -44,124 +39,7 @@ class Plan:
     quadratic: bool = False
     kinked: bool = False
     nested: bool = True
-
-
-class Solved(ABC):
-    """The integrals of the cells of `f`, which have the numbers `cells`.
-
-    `log` leaves out `f.constant`. A later `Solved` replaces cells that are not `settled`.
-    """
-
-    f: Integrand
-    cells: Array
-    log: Array
-    error: Array
-    work: int  #: The rows times the nodes that were evaluated.
-    jumps: bool = False
-
-    @abstractmethod
-    def nodes(self) -> Iterator[Nodes]:
-        """Yield nodes with their conditional probabilities. A cell may come more than once."""
-
-    @abstractmethod
-    def draw(self, rng: np.random.Generator) -> Array:
-        """Draw the effects of each cell."""
-
-
-class Summed(Solved):
-    """A weighted sum over given nodes. It is exact for effects that take no other values."""
-
-    def __init__(self, f: Integrand, cells: Array, x: Array, log_weights: Array | float = 0.0):
-        self.f, self.cells, self.x, self.work = f, cells, x, f.rows * x.shape[1]
-        weight = f.log(x)
-        weight += log_weights
-        self.top = np.maximum(weight.max(0), -1e300)
-        weight -= self.top
-        total = np.exp(weight, out=weight).sum(0)
-        weight /= np.maximum(total, 1.0)
-        self.weight, self.log = weight, self.top + np.log(total)
-        self.error = np.zeros(f.size)
-
-    def nodes(self) -> Iterator[Nodes]:
-        yield self.f, self.cells, self.x, self.weight
-
-    def draw(self, rng: np.random.Generator) -> Array:
-        chosen = (self.weight.cumsum(0)[:-1] < rng.random(self.f.size)).sum(0)
-        return self.x[:, chosen, np.arange(self.f.size)]
-
-
-@cache
-def _hermite(order: int, effects: int) -> tuple[Array, Array, Array]:
-    """Return a product rule's nodes, its log weights for dx, and its last few Hermite functions."""
-    line, weights = hermite_e.hermegauss(order)
-    index = np.indices((order,) * effects).reshape(effects, -1)
-    degrees = np.arange(order - max(2, 1 + order // 8), order)
-    last = (hermite_e.hermevander(line, order - 1)[:, degrees] / np.sqrt(factorial(degrees))).T
-    log_weights = (np.log(weights) + line**2 / 2)[index].sum(0)
-    return line[index][..., None], log_weights[:, None], last * np.sqrt(weights / weights.sum())
-
-
-class _Hermite(Summed):
-    """A Gauss-Hermite rule in each cell's frame.
-
-    With n nodes it is exact if the root of the density is a sum of the first n Hermite functions,
-    so the share that falls on the last few of them measures its error.
-    """
-
-    def __init__(self, f: Integrand, cells: Array, frame: Frame, order: int, exact: bool = False):
-        self.u, self.log_weights, last = _hermite(order, f.effects)
-        super().__init__(f, cells, frame.place(self.u), self.log_weights)
-        self.frame, self.exact, self.settled = frame, exact, np.ones(f.size, dtype=bool)
-        self.log += frame.log_volume
-        if not exact:
-            root = np.sqrt(self.weight)
-            for axis in range(f.effects):
-                shares = (last @ root.reshape(order**axis, order, -1)) ** 2
-                self.error += shares.reshape(-1, f.size).sum(0)
-
-    def nodes(self) -> Iterator[Nodes]:
-        keep = np.flatnonzero(self.settled)
-        if len(keep) == self.f.size:
-            yield from super().nodes()
-        elif 4 * len(keep) > 3 * self.f.size:
-            yield (
-                self.f,
-                self.cells,
-                np.nan_to_num(self.x),
-                np.where(self.settled, self.weight, 0.0),
-            )
-        elif len(keep):
-            yield self.f.take(keep), self.cells[keep], self.x[..., keep], self.weight[:, keep]
-
-    def draw(self, rng: np.random.Generator) -> Array:
-        """Draw by rejection from a Student-t, under a bound that is read off the nodes."""
-        d, size = self.frame.centre.shape
-        if self.exact:
-            return self.frame.place(rng.standard_normal((d, 1, size)))[:, 0]
-
-        def proposal(u: Array) -> Array:
-            return -(_TAIL + d) / 2 * np.log1p((u**2).sum(0) / _TAIL)
-
-        ratio = (self.weight * np.exp(-self.log_weights - proposal(self.u))).max(0)
-        bound = np.log((1.1 + 0.15 * d) * ratio) + self.log - self.frame.log_volume
-        result = self.frame.centre.copy()
-        cells = np.flatnonzero(self.settled & np.isfinite(bound))
-        for turn in range(200):
-            if not len(cells):
-                break
-            f = self.f if len(cells) == size else self.f.take(cells)
-            shape = (min(2 + 2 * turn, 64), len(cells))
-            spread = -np.log(rng.random(shape) * rng.random(shape)) / 2  # χ² on 4 degrees, over 4.
-            u = rng.standard_normal((d, *shape)) / np.sqrt(spread)
-            x = self.frame[cells].place(u)
-            excess = f.log(x) - proposal(u) - bound[cells]
-            accepted = excess > np.log(rng.random(shape))
-            result[:, cells] = x[:, accepted.argmax(0), np.arange(len(cells))]
-            # A proposal above the bound shows it to be too low: it is raised, and the cell redrawn.
-            highest = excess.max(0)
-            bound[cells] += np.where(highest > 0, highest + 0.1, 0.0)
-            cells = cells[(highest > 0) | ~accepted.any(0)]
-        return result
+    drawing: bool = False
 
 
 class Sliced(Solved):
@@ -177,7 +55,8 @@ class Sliced(Solved):
         power: float = 1.5,
     ):
         self.f, self.cells, self.frame, self.work = f, cells, frame, 0
-        self.inner = replace(plan, order=0, nested=False, tolerance=max(plan.tolerance, 1e-9))
+        self.settled = np.ones(f.size, dtype=bool)
+        self.inner = replace(plan, order=0, nested=False, tolerance=max(plan.tolerance, 1e-8))
         centre, scale = frame.centre[0], frame.spread
         cell, places = f.breaks(centre, scale)
         around = rivals[1].centre[0] + rivals[1].spread * _AROUND
@@ -231,12 +110,12 @@ class Sliced(Solved):
                 full = np.concatenate([np.broadcast_to(x[at], (1, *share.shape)), others])
                 yield self.f.take(cell[at]), self.cells[cell[at]], full, share * weight[at]
 
-    def draw(self, rng: np.random.Generator) -> Array:
-        x = np.empty((self.f.effects, self.f.size))
-        x[0] = self.panels.draw(rng)
-        if self.f.effects > 1:
-            for solved in self._given(np.arange(self.f.size), x[0]):
-                x[1:, solved.cells] = solved.draw(rng)
+    def draw(self, rng: np.random.Generator, chosen: Array) -> Array:
+        x = np.empty((self.f.effects, len(chosen)))
+        x[0] = self.panels.draw(rng, chosen)
+        for solved in self._given(chosen, x[0]) if self.f.effects > 1 else ():
+            settled = np.flatnonzero(solved.settled)
+            x[1:, solved.cells[settled]] = solved.draw(rng, settled)
         return x
 
 
@@ -258,9 +137,9 @@ def integrate(
     for at, chunk in f.chunks(order**d):
         cells = np.arange(at.start, at.stop)
         if not d:
-            yield Summed(chunk, cells, np.zeros((0, 1, chunk.size)))
+            yield NodeSum(chunk, cells, np.zeros((0, 1, chunk.size)))
         elif plan.quadratic:
-            yield _Hermite(chunk, cells, normal_frame(chunk), order, exact=True)
+            yield Hermite(chunk, cells, normal_frame(chunk), order, exact=True)
         elif expected is None or plan.search or plan.kinked:
             near = start if expected is None else expected.centre
             yield from _afresh(chunk, cells, plan, order, None if near is None else near[:, at])
@@ -273,7 +152,7 @@ def _as_expected(
 ) -> Iterator[Solved]:
     higher = _higher(order, f.effects)
     for nodes in (order, higher)[: 1 + (f.effects == 1)]:
-        solved = _Hermite(f, cells, frame, nodes, exact=plan.tolerance == np.inf)
+        solved = Hermite(f, cells, frame, nodes, exact=plan.tolerance == np.inf)
         solved.settled = solved.error <= plan.tolerance * _LOOSER[f.effects]
         solved.settled &= np.isfinite(solved.log)
         yield solved
@@ -302,11 +181,11 @@ def _afresh(
     lost = ~np.isfinite(frame.centre.sum(0) + frame.factor.sum((0, 1)))
     waiting = np.flatnonzero(~hard | lost)
     while len(waiting):
-        last, failed = _higher(order, d) > LAST_ORDER[d], []
+        last, failed = _higher(order, d) > (25 if plan.drawing and d == 2 else LAST_ORDER[d]), []
         subset = f if len(waiting) == f.size else f.take(waiting)
         for at, chunk in subset.chunks(order**d):
             own = waiting[at]
-            solved = _Hermite(chunk, cells[own], frame[own], order)
+            solved = Hermite(chunk, cells[own], frame[own], order)
             solved.work += 12 * chunk.rows
             if not last or d == 1 or (d == 2 and plan.nested):
                 allowed = plan.tolerance * _LOOSER[d] * (100 if last and d > 1 else 1)
