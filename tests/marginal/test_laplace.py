@@ -197,3 +197,13 @@ def test_effects_without_a_hessian_are_declined(effect, reason):
         pm.Normal("y", effect()[INDEX], 1, observed=Y)
     with pytest.raises(Declined, match=reason):
         Laplace(Structure.of(model))
+
+
+@pytest.mark.parametrize("method", ["gaussian", "laplace"])
+def test_a_dense_hessian_too_large_for_memory_is_refused(method):
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.HalfFlat("tau"), shape=200_000)
+        pm.Normal("y", u, 1, observed=np.zeros(200_000))
+        pm.Normal("total", u.sum(), pm.HalfFlat("sigma"), observed=3.0)
+    with pytest.raises(Declined, match=r"200,000 effects .* GB"):
+        eb.fit(model, integration=method)

@@ -12,7 +12,7 @@ from ...hierarchy.operations import Array
 from ...hierarchy.reading import Observation
 from ..laplace.information import Variates
 from ..laplace.integrand import HALF_LOG_TAU
-from ..linalg import Pattern, operator
+from ..linalg import Pattern, check_cross_product, operator
 
 _MOST_CLASSES = 12
 _MOST_OFFSETS = 500
@@ -230,6 +230,7 @@ def recast(fixed: Array, y: Array) -> tuple[Array, Array, Array]:
 
 
 def _gram(matrix: sparse.csr_array) -> sparse.csr_array:
+    check_cross_product(matrix)
     if 8 * matrix.nnz > matrix.shape[0] * matrix.shape[1]:
         dense = matrix.toarray()
         return sparse.csr_array(dense.T @ dense)

@@ -15,6 +15,7 @@ from ..laplace.integrand import HALF_LOG_TAU
 from .squares import NormalRows
 
 _MOST_GRAMS = 20
+_MOST_CELLS = 500_000_000  # The design is held dense: 4 GB.
 
 
 def is_wide(parts: Sequence[NormalRows], size: int) -> bool:
@@ -27,8 +28,9 @@ def is_wide(parts: Sequence[NormalRows], size: int) -> bool:
         if np.bincount(mean.effect[random]).max(initial=0) > 1:
             return False
     effects = np.concatenate([x.mean.effect[x.mean.effect != NONE] for x in parts])
-    widest = max(x.mean.counts.max(initial=0) for x in parts)
-    return widest > length and len(np.unique(effects)) == len(effects)
+    pairs = sum(np.square(x.mean.counts, dtype=float).sum() for x in parts)
+    cheaper = pairs > length**2 * min(length, size / 20) and length * size < _MOST_CELLS
+    return cheaper and len(np.unique(effects)) == len(effects)
 
 
 class Wide:

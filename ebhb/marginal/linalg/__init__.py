@@ -1,7 +1,7 @@
 """Symmetric positive definite matrices of one fixed pattern: analyse once, factorise often."""
 
 from .cholesky import Cholesky, factorise
-from .pattern import Pattern
+from .pattern import Pattern, check_cross_product
 from .products import operator
 from .rows import Rows, meeting_graph
 from .updated import factorise_updated
@@ -10,6 +10,7 @@ __all__ = [
     "Cholesky",
     "Pattern",
     "Rows",
+    "check_cross_product",
     "factorise",
     "factorise_updated",
     "meeting_graph",

@@ -84,6 +84,21 @@ class Pattern:
         return out
 
 
+def check_cross_product(matrix: sparse.csr_array) -> None:
+    """Decline, before it is formed, a cross-product that is too large for any factor to hold."""
+    lengths, size = np.diff(matrix.indptr).astype(float), matrix.shape[1]
+    if min(lengths @ lengths, size**2) <= MAX_ENTRIES:
+        return
+    # Rows may repeat their columns, so the entries are counted in a sample of columns.
+    marks = sparse.csr_array(
+        (np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape
+    )
+    sample = marks[:, np.random.default_rng(0).choice(size, 200, replace=False)]
+    entries = max((sample.T.tocsr() @ marks).nnz * size // 200, int(lengths.max()) ** 2)
+    if entries > MAX_ENTRIES:
+        raise _too_large(size, entries)
+
+
 def _choose_order(graph: sparse.csr_array) -> tuple[Array, Array]:
     """Return an order that keeps the factor sparse, with the factor's column counts."""
     size = graph.shape[0]

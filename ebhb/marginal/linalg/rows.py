@@ -5,7 +5,7 @@ from numpy.typing import NDArray as Array
 from scipy import sparse
 
 from .kernels import kernel, place
-from .pattern import DENSE_SPEEDUP, Pattern
+from .pattern import DENSE_SPEEDUP, Pattern, check_cross_product
 
 
 class Rows:
@@ -86,6 +86,7 @@ def meeting_graph(size: int, incidences: list[sparse.csr_array]) -> sparse.csr_a
         return None
     graph = sparse.csr_array((size, size), dtype=bool)
     for a in incidences:
+        check_cross_product(a)
         marks = sparse.csr_array((np.ones(a.nnz, bool), a.indices, a.indptr), a.shape)
         graph = graph + marks.T.tocsr() @ marks
     return graph
