@@ -43,7 +43,7 @@ def probe(marginal: Marginal, mode: Mode) -> Tails:
     closed_form = marginal.name in ("conjugate", "none")
     distance = 12.0 if closed_form else 7.0
     for k, variable in enumerate(variables):
-        name, bounded = variable.name, hyper.bounded[k]
+        name, bounded = variable.name, hyper.bounded[k] and variable.transform is not None
         if not (name in flat or (variable.family in _HEAVY and bounded and closed_form)):
             continue
         # Towards zero, a flat prior on a positive number leaves its Jacobian to integrate.

@@ -1,7 +1,7 @@
 """The hyperparameters as one unconstrained vector, and functions of it."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -60,9 +60,16 @@ class HyperSpace:
     slices : where each variable lies in a point.
     owners : the variable that each coordinate belongs to.
     bounded : coordinates whose infinite ends are edges of the support, such as a log scale.
+        The user's own `logs` count, whatever their prior.
     """
 
-    def __init__(self, graph: Graph, variables: Sequence[Free], potentials: Sequence[Variable]):
+    def __init__(
+        self,
+        graph: Graph,
+        variables: Sequence[Free],
+        potentials: Sequence[Variable],
+        logs: Container[Variable] = (),
+    ):
         self.graph, self.variables, self.potentials = graph, tuple(variables), tuple(potentials)
         parts = [unconstrained(graph, variable) for variable in variables]
         self.inputs = [free for free, _, _ in parts]
@@ -74,7 +81,7 @@ class HyperSpace:
         self.size = len(self.owners)
         self.bounded = np.zeros(self.size, dtype=bool)
         for variable in variables:
-            self.bounded[self.slices[variable.name]] = _bounded(variable)
+            self.bounded[self.slices[variable.name]] = variable.symbol in logs or _bounded(variable)
         self._memo = dict(self._natural)
         self._pieces = list(zip(self.slices.values(), self._shapes, strict=True))
 

@@ -18,6 +18,7 @@ from .operations import Array
 from .reading import Reading, read
 from .roles import Roles, assign
 from .terms import Term
+from .usage import logarithms
 
 
 class Structure:
@@ -49,7 +50,10 @@ class Structure:
             if set(reading.parents(x)) - set(priors)
         }
         variables = [reading.free[name] for name in roles.hyperparameters if name in reading.free]
-        self.hyper = HyperSpace(self.graph, variables, list(self.hyper_potentials.values()))
+        inside = [x.rv for x in (*self.effects, *self.observations)] + [*self.potentials.values()]
+        self.hyper = HyperSpace(
+            self.graph, variables, list(self.hyper_potentials.values()), logarithms(inside)
+        )
         self._spaces: dict[bool, EffectSpace] = {}
 
     @classmethod

@@ -95,6 +95,21 @@ def one_element_a_row(graph: Graph, variable: Free, consumers: Sequence[Variable
     return False
 
 
+def logarithms(expressions: Sequence[Variable]) -> set[Variable]:
+    """Return the placeholders that the expressions use only through exp, as `log_tau` is."""
+    uses: dict[Variable, set[str]] = {}
+    for x in ancestors(expressions):
+        if x.owner and not moved_inputs(x.owner):
+            for part in x.owner.inputs:
+                while part.owner and len(moved_inputs(part.owner)) == 1:
+                    part = part.owner.inputs[0]
+                uses.setdefault(part, set()).add(kind(x.owner))
+        elif x.owner and len(moved_inputs(x.owner)) > 1:
+            for part in x.owner.inputs:
+                uses.setdefault(part, set()).add("")
+    return {x for x, names in uses.items() if x.owner is None and names == {"Exp"}}
+
+
 def scaled_variables(reading: Reading, consumers: Sequence[Variable]) -> set[str]:
     """Name the variables that a free scale multiplies, as `z` in `tau * z`."""
     scaled: set[str] = set()

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import ConvergenceError
 from ..hierarchy.hyper import HyperSpace
 from ..hierarchy.operations import Array
-from .boundary import Edges, edges
+from .boundary import Edges
 from .newton import CHEAP, Climb, Objective, climb, information_at, noise
 
 _MOST_RESTARTS = 6
@@ -81,7 +81,7 @@ def maximise(
         # Of equals the first is kept: it began inside, where a ridge shows itself as one.
         top = max(x.value + 1e-7 * x.converged for x in climbs)
         best = next(x for x in climbs if x.value + 1e-7 * x.converged > top - 10 * noise(top))
-        found = edges(objective, best, origin, bounded)
+        found = Edges(objective, best, origin, bounded)
         higher = _scan(objective, best, found, bounded)
         if higher is None or best.iterations >= max_iterations:
             break
@@ -113,12 +113,19 @@ def exact_covariance(optimum: Optimum, bounded: Array) -> Array:
     """Return the inverse observed information, where the search made do with an estimate of it."""
     objective, point = optimum.objective, optimum.point
     rough = None if objective is None or not len(point) else objective.information(point)
-    if objective is None or rough is None:
+    # A search that ran towards a limit measured the information short of it.
+    if objective is None or (rough is None and not len(optimum.rays)):
         return optimum.covariance
     scale = np.sqrt(np.where(np.diag(optimum.covariance) > 0, np.diag(optimum.covariance), 1.0))
     values, vectors = np.linalg.eigh(optimum.covariance / np.outer(scale, scale))
     rank = len(point) - len(optimum.rays) - len(optimum.flat)
     axes = (vectors * np.sqrt(np.abs(values)) * scale[:, None])[:, len(point) - rank :]
+    if rough is None:
+        steps = 1e-3 * axes / np.maximum(np.abs(axes[bounded]).max(0, initial=0.0), 1.0)
+        slopes = [objective.value_and_gradient(point + x)[1] for x in (*-steps.T, *steps.T)]
+        bends = np.subtract(*np.reshape(slopes, (2, rank, len(point)))) @ steps / 2
+        sound = np.isfinite(bends).all() and (np.linalg.eigvalsh(bends + bends.T) > 0).all()
+        return 2 * steps @ np.linalg.inv(bends + bends.T) @ steps.T if sound else optimum.covariance
     information = information_at(objective, point, optimum.gradient, bounded, rough)
     return axes @ np.linalg.inv(axes.T @ information @ axes) @ axes.T
 
@@ -137,16 +144,17 @@ def _scan(objective: Objective, best: Climb, found: Edges, bounded: Array) -> Ar
     """Look back from each plateau, and along each scale if that is cheap, for a higher point."""
     top, where = found.value + 100 * noise(found.value), None
     cost, directions = objective.cost, (*found.rays, *found.flat, *-found.flat)
-    lines = [
-        (-ray, np.arange(1.0, 60, 1 + (cost > 200))) for ray in directions if ray[bounded].any()
-    ]
+    # When a covariance factor loses a diagonal entry, the sign of the column below is left open.
+    mirrored = np.where(~bounded & (found.flat != 0).any(0), -best.point, best.point)
+    inwards = np.arange(1.0, 60, 1 + (cost > 200))
+    lines = [(best.point, -x, inwards) for x in directions if x[bounded].any()]
+    lines += [(mirrored, -ray, inwards) for ray in found.rays if (mirrored != best.point).any()]
     if cost < CHEAP and not best.runaway:
         distances = np.geomspace(1, 12, 12 if cost < 30 else 5 if cost < 200 else 2)
-        lines += [
-            (sign * axis, distances) for axis in np.eye(len(bounded))[bounded] for sign in (1, -1)
-        ]
-    for line, distances in lines:
-        points = best.point + np.outer(distances, line)
+        axes = np.eye(len(bounded))[bounded]
+        lines += [(best.point, axis, distances) for axis in (*axes, *-axes)]
+    for origin, line, distances in lines:
+        points = origin + np.outer(distances, line)
         heights = objective.values(points) if cost < 30 else map(objective.value, points)
         for point, height in zip(points, heights, strict=True):
             if height > top:

@@ -317,6 +317,38 @@ def test_what_is_not_identified_is_named(method, unit):
         ebhb.eb.fit(model, integration=method)
 
 
+def test_a_product_of_two_coefficients_is_not_identified():
+    with pm.Model() as model:
+        mean = pm.Flat("a", initval=1) * pm.Flat("b", initval=2)
+        pm.Normal("y", pm.Normal("theta", mean, pm.HalfFlat("tau"), shape=8), SE, observed=2 * Y)
+    with pytest.raises(ebhb.ModelError, match="'a' and 'b' cannot be told apart"):
+        ebhb.eb.fit(model)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_correlated_slopes_reach_the_dense_maximum(seed):
+    # Few groups and small scales put the maximum on a boundary, or behind a false one.
+    rng = np.random.default_rng(seed)
+    group, x = rng.integers(8, size=40), np.column_stack([np.ones(40), rng.normal(size=40)])
+    y = (x * (rng.choice([0, 0.1, 10], 2) * rng.normal(size=(8, 2)))[group]).sum(1) + rng.normal(
+        size=40
+    )
+    with pm.Model() as model:
+        root = pm.LKJCholeskyCov("root", n=2, eta=2, sd_dist=pm.Exponential.dist(1))[0]
+        u = pm.MvNormal("u", np.zeros(2), chol=root, shape=(8, 2))
+        pm.Normal("y", (x * u[group]).sum(1), 1, observed=y)
+
+    def loss(entries):
+        rows = x @ [[entries[0], 0], entries[1:]]
+        covariance = rows @ rows.T * (group[:, None] == group) + np.eye(40)
+        return (
+            np.linalg.slogdet(2 * np.pi * covariance)[1] + y @ np.linalg.solve(covariance, y)
+        ) / 2
+
+    best = min(optimize.minimize(loss, [1, sign, 1]).fun for sign in (-1, 1))
+    assert ebhb.eb.fit(model).log_marginal == pytest.approx(-best, abs=1e-5)
+
+
 def test_one_trial_a_group_says_nothing_of_the_spread():
     with pytest.raises(ebhb.ModelError, match="'a' and 'b' cannot be told apart"):
         ebhb.eb.fit(binomials([0, 1, 1, 0, 1], 1))
