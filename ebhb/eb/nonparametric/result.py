@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ...errors import ModelError
+from ...hierarchy.structure import Structure
 from ..profile import Profile
 from ..result import EBFit
 
@@ -20,9 +21,11 @@ class NonparametricFit(EBFit):
     ----------
     prior : for "npmle", the fitted prior: its atoms, under the effect's name, and their `weight`.
         Robbins's formula estimates no prior, and has None.
+    written : the model as written; `structure` has had its prior taken away.
     """
 
     prior: pd.DataFrame | None = None
+    written: Structure | None = None
 
     @cached_property
     def hyper_se(self) -> xr.Dataset:

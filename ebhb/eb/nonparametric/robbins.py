@@ -96,6 +96,7 @@ def robbins(structure: Structure, var_names: Sequence[str] | None, seed: int) ->
         posterior=_Formula((effect.name,), {effect.name: effect.shape}, moments),
         random_seed=seed,
         structure=stripped,
+        written=structure,
         hyper=layout.dataset({}),
         log_marginal=np.nan,
         at_boundary=(),

@@ -81,9 +81,13 @@ def best_weights(
         wider = np.union1d(positions, peaks)
         current = np.zeros(len(wider))
         current[np.searchsorted(wider, positions)] = weights
-        ratios = np.hstack([block for _, block in likelihoods.blocks(wider)]) / fitted
-        step = _newton(np.minimum(ratios, 1e100), shares, current) - current
-        change, slope = step @ ratios, step @ gradient[wider]
+        hessian, ratios = np.zeros((len(wider), len(wider))), []
+        for at, block in likelihoods.blocks(wider):
+            ratios.append(np.minimum(block / fitted[at], 1e100, out=block))
+            scaled = block * np.sqrt(shares[at])
+            hessian += scaled @ scaled.T
+        step = _newton(hessian, gradient[wider], current) - current
+        change, slope = np.concatenate([step @ x for x in ratios]), step @ gradient[wider]
         for length in 0.5 ** np.arange(60):
             # No group may lose nearly all its likelihood: Newton steps win it back slowly.
             if (
@@ -117,18 +121,16 @@ def _cover(likelihoods: Likelihoods, shares: Array) -> tuple[Array, Array]:
     return positions, np.asarray(weights)
 
 
-def _newton(ratios: Array, shares: Array, current: Array) -> Array:
+def _newton(hessian: Array, gradient: Array, current: Array) -> Array:
     """Return the weights, not negative, that maximise the quadratic model of the likelihood.
 
     The objective has the sum of the weights subtracted, which makes that sum 1 at the maximum.
     """
-    scaled = ratios * np.sqrt(shares)
-    hessian = scaled @ scaled.T
     norms = np.maximum(np.sqrt(np.diag(hessian)), 1e-150)
     values, vectors = np.linalg.eigh(hessian / np.outer(norms, norms))
     # A little damping towards the current weights copes with values that are nearly the same.
     root = np.sqrt(np.maximum(values, 0.0) + 1e-13)
-    pull = vectors.T @ ((ratios @ shares - 1) / norms) / root
+    pull = vectors.T @ ((gradient - 1) / norms) / root
     matrix = root[:, None] * vectors.T
     weights = nnls(matrix, matrix @ (current * norms) + pull, maxiter=100 * len(norms))[0] / norms
     return weights / weights.sum()
