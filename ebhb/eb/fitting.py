@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import ModelError
+from ..hierarchy.graph import untraced
 from ..hierarchy.reported import reported_names
 from ..hierarchy.structure import Structure
 from ..marginal.choose import choose
@@ -71,20 +72,21 @@ def fit(
             f"estimator={estimator!r} is not known. Choose from: {', '.join(ESTIMATORS)}."
         )
     seed = seed_from(random_seed)
-    structure = Structure.of(model, effects, potentials, fixed)
-    if grid is not None and estimator != "npmle":
-        raise ModelError(f"grid= is for estimator='npmle', not {estimator!r}.")
-    if estimator in NONPARAMETRIC:
-        # Imported here because it brings numba kernels with it.
-        from .nonparametric import npmle, robbins
+    with untraced():
+        structure = Structure.of(model, effects, potentials, fixed)
+        if grid is not None and estimator != "npmle":
+            raise ModelError(f"grid= is for estimator='npmle', not {estimator!r}.")
+        if estimator in NONPARAMETRIC:
+            # Imported here because it brings numba kernels with it.
+            from .nonparametric import npmle, robbins
 
-        if estimator == "robbins":
-            return robbins(structure, var_names, seed)
-        return npmle(structure, var_names, max_iterations, seed, grid)
-    names = reported_names(structure, var_names)
-    marginal, declined = choose(structure, integration)
-    marginal.seed = seed
-    marginal, optimum = estimate(
-        marginal, estimator, max_iterations, approximate=integration == "laplace"
-    )
-    return EBFit.at(marginal, optimum, estimator, names, declined, seed)
+            if estimator == "robbins":
+                return robbins(structure, var_names, seed)
+            return npmle(structure, var_names, max_iterations, seed, grid)
+        names = reported_names(structure, var_names)
+        marginal, declined = choose(structure, integration)
+        marginal.seed = seed
+        marginal, optimum = estimate(
+            marginal, estimator, max_iterations, approximate=integration == "laplace"
+        )
+        return EBFit.at(marginal, optimum, estimator, names, declined, seed)

@@ -50,6 +50,8 @@ def posterior_mode(marginal: Marginal) -> Mode:
     order = [i for i in np.argsort(-heights) if np.isfinite(heights[i])]
     modes: list[Mode] = []
     for start in starts[order[: 3 if marginal.cost < 200 else 1]]:
+        if modes and _only_rises(target, start, modes[0].point):
+            continue
         top = climb(target, start, hyper.bounded, 300, tolerance=1e-4)
         axes = whitening(top.information, hyper.bounded)
         weak = np.abs(np.diag(top.information)) < 1e-3 * np.where(
@@ -70,3 +72,9 @@ def posterior_mode(marginal: Marginal) -> Mode:
     best, *others = sorted(modes, key=lambda x: -x.log_mass)
     rivals = tuple(x for x in others if x.log_mass > best.log_mass - 7)
     return Mode(best.point, best.axes, True, rivals, best.log_mass)
+
+
+def _only_rises(target: Tilted, start: Array, top: Array) -> bool:
+    """Tell whether the straight path to a known mode has no valley, and so no other mode on it."""
+    path = target.values(start + np.outer(np.linspace(0, 0.95, 12), top - start))
+    return bool((np.diff(path) > 0).all())

@@ -17,6 +17,7 @@ from .linear import LinearReader
 from .operations import Array
 from .priors import constrained, missing_constant, standardised
 from .reading import Free, Observation
+from .series import unscaled
 from .terms import Term, TermReader
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class EffectSpace:
         normal, discrete = [np.zeros(0, dtype=bool)], [np.zeros(0, dtype=bool)]
         for effect in structure.effects:
             standard = jacobian = None
-            if form := constrained(graph, effect):
+            if form := constrained(graph, effect) or unscaled(graph, effect):
                 symbol, value, self._densities[effect.name] = form
             elif form := standardised(graph, effect):
                 symbol, value, standard = form
@@ -122,7 +123,7 @@ class EffectSpace:
     def log_prior(self, name: str) -> Variable:
         """Return the log density of one effect's coordinates, as an expression of θ."""
         if name in self._densities:
-            return self._densities[name]
+            return self.express(self._densities[name])
         effect, standard, jacobian = self._priors[name]
         if standard is not None:
             return log_density(self.graph, standard, self.symbols[name])

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import constant_fold
+from pytensor import config
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -29,6 +30,11 @@ _MOVES_FIRST = {
     *("Split", "Repeat", "JoinDims", "SplitDims", "ScalarFromTensor", "TensorFromScalar"),
 }
 _PASSES_THROUGH = {"ViewOp", "Identity", "SpecifyShape", "DeepCopyOp"}
+
+
+def untraced() -> Any:
+    """Return a context in which PyTensor keeps no stack traces: a sixth of a small fit's time."""
+    return config.change_flags(traceback__limit=0)
 
 
 def constant(value: Any) -> TensorConstant:

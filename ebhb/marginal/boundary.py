@@ -27,6 +27,7 @@ class Edges:
         steepest = np.broadcast_to(top.steepest, size)
         self._unit = np.where(bounded | (steepest == 0), 1.0, np.maximum(steepest, 1e-300) ** -0.5)
         self._information = top.information * np.outer(self._unit, self._unit)
+        self._inverse = np.linalg.pinv(self._information, 0.0)
         self._drift = (top.point - origin) / self._unit
         self.point = self.limit = top.point
         self.value, self.gradient, self._left = top.value, top.gradient, 0.0
@@ -60,7 +61,8 @@ class Edges:
         axis = weak[:, 0] if np.abs(axis).max() < 1 else axis
         axis = axis / np.abs(axis).max()
         # Near-collinear covariates make a weak direction, in which a firm scale takes a small part.
-        firm = bounded & (np.abs(axis) < 0.1) & (axis**2 < 1e3 * self._curvature(axis))
+        firm = bounded & (np.abs(np.diag(self._inverse)) < 1 / limit)
+        firm &= np.abs(axis[~bounded]).max(initial=0.0) == 1
         axis[firm | (np.abs(axis) < 1e-3)] = 0.0
         # Scales run off in simple ratios, such as both shapes of a beta together.
         simple = np.round(axis * 12) / 12
@@ -92,7 +94,7 @@ class Edges:
         direction = axis * self._unit
         if axis[self._bounded].any():
             # A scale that peaks just off its boundary is higher by an eighth of the curvature.
-            spread = axis @ np.linalg.pinv(self._information, 0.0) @ axis
+            spread = axis @ self._inverse @ axis
             return bool(0 < 4 * self._least_fall(FAR * direction) * spread < 1)
         return not self._least_fall(direction / np.sqrt(self._curvature(axis))) > 1e3
 
