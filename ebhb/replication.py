@@ -17,7 +17,7 @@ from .checkpoint import Checkpoint, FilePath, Outcome
 from .errors import ModelError
 from .progress import progress
 from .results import seed_from
-from .workers import Job, packed, work
+from .workers import Job, leave_interrupts_to_parent, packed, work
 
 _WORTH_WORKERS = 8.0  # Seconds of work. A new process takes about half as long to import PyMC.
 _CHUNK_SECONDS = 0.3
@@ -151,7 +151,9 @@ class _Queue:
     def _start_helpers(self, most: int) -> None:
         count, self._helpers = min(self._helpers, most), 0
         # Unlike multiprocessing's, loky's workers do not run the user's script again.
-        self._executor = self._pool = loky.ProcessPoolExecutor(count, timeout=60)
+        self._executor = self._pool = loky.ProcessPoolExecutor(
+            count, timeout=60, initializer=leave_interrupts_to_parent
+        )
         for _ in range(count):
             self._submit([])
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import pickle
+import signal
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -38,6 +39,11 @@ def work(payload: bytes, numbers: Sequence[int]) -> list[Outcome]:
         if key not in _JOBS:
             _JOBS[key] = pickle.loads(payload)()
         return [_JOBS[key](number) for number in numbers]
+
+
+def leave_interrupts_to_parent() -> None:
+    """Ctrl-C reaches every process of a terminal, and the parent will stop its workers."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 class _Pickler(cloudpickle.Pickler):

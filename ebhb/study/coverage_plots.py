@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from ..errors import ModelError
 from ..report import style, words
@@ -63,7 +62,7 @@ def _looks(study: "Coverage") -> dict[str, dict]:
 def _scale(study: "Coverage", kind: str, ax: Axes, along: str) -> None:
     axis = getattr(ax, f"{along}axis")
     if kind in ("coverage", "boundary"):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda share, _: words.level(share))
     if kind == "coverage":
         line = ax.axvline if along == "x" else ax.axhline
         line(study.ci_prob, color=style.RAW, linestyle=":", linewidth=1.2, zorder=0)

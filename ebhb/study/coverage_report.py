@@ -155,7 +155,7 @@ def _verdict(study: "Coverage", method: str, rows: pd.DataFrame) -> str:
         return f"{start}, more than the {nominal} that it claims."
     if (shares + 2.5 * rows["coverage_se"] < study.ci_prob).any():
         return f"{start}, which {'at worst ' * (len(rows) > 1)}is a little short of {nominal}."
-    return f"{start}, which is enough for {nominal}."
+    return f"{start}, {'never ' if len(rows) > 1 else 'not '}clearly short of {nominal}."
 
 
 def _worst_group(study: "Coverage", method: str) -> str:
