@@ -76,16 +76,18 @@ class Integrals:
         """About how many microseconds a value takes."""
         d, plan = self.block.effects, self.plan
         if self.closed:
-            return 80 + 0.004 * self.block.rows * (
+            return 80 + 0.004 * self.block.effort * (
                 4**d if self.grid is None else self.grid.shape[1]
             )
         if plan.kinked:
-            return 700 * d + 0.005 * self.block.rows * 180**d
+            return 700 * d + 0.005 * self.block.effort * 180**d
         nodes = (plan.order or FIRST_ORDER[d]) ** d
         if self.anchor is None or plan.search:
             # In several dimensions, most groups go on to higher rules.
-            return 400 * d + 0.003 * self.block.rows * (nodes + 15) * (1 + 4 * plan.search * d) * d
-        return 80 + 0.003 * self.block.rows * nodes
+            return (
+                400 * d + 0.003 * self.block.effort * (nodes + 15) * (1 + 4 * plan.search * d) * d
+            )
+        return 80 * d + 0.003 * self.block.effort * nodes
 
     def batches(self, points: Array) -> Iterator[tuple[int, Array, Integrand]]:
         """Yield runs of points that are evaluated together, each after its first cell's number."""

@@ -191,6 +191,11 @@ class Block:
         return kernel, inputs, np.broadcast_to(key, len(rows))
 
     @cached_property
+    def effort(self) -> float:
+        """The rows, each counted by how much dearer its kernel is than a logistic one."""
+        return sum(len(part.rows) * max(1, part.kernel.length / 6) for part in self._parts)
+
+    @cached_property
     def quadratic(self) -> bool:
         """Whether every conditional is normal."""
         return all(part.kernel.quadratic for part in self._parts)

@@ -143,6 +143,11 @@ class Staged(Kernel):
             return "corner"
         return "edge" if (found & (inside[0] != inside[1])).any() else "smooth"
 
+    @property
+    def length(self) -> int:
+        """The number of steps that are taken at each node."""
+        return sum(map(self.varies, self._needed([self.core])))
+
     def varies(self, value: int) -> bool:
         """Tell whether `value` depends on a predictor."""
         return not self.program.reads[value].isdisjoint(self.predictors)
