@@ -12,6 +12,7 @@ from .boundary import Edges
 from .newton import CHEAP, Climb, Objective, climb, information_at, noise
 
 _MOST_RESTARTS = 6
+_FAIR = 3.0  # A loss of log likelihood that the other hyperparameters might make up.
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,11 @@ def maximise(
     if objective.cost < CHEAP / 10 or doubtful or not (first.converged or first.runaway):
         for start in (starts[index] for index in order[1:] if np.isfinite(heights[index])):
             if not (first.converged and _same_hill(objective, start, first)):
+                climbs.append(climb(objective, start, bounded, max_iterations, tolerance=tolerance))
+    if objective.cost < CHEAP / 10 and hyper.size > 2 and first.converged:
+        # Where a scale's boundary is nearly as good, the others may do better still from there.
+        for axis in np.eye(hyper.size)[bounded & (np.diag(first.information) < 50)]:
+            if _FAIR > first.value - objective.value(start := first.point - 6 * axis) > 1e-4:
                 climbs.append(climb(objective, start, bounded, max_iterations, tolerance=tolerance))
     for _ in range(_MOST_RESTARTS):
         # Of equals the first is kept: it began inside, where a ridge shows itself as one.
