@@ -35,7 +35,9 @@ class _Commands(click.Group):
             if context.params["traceback"]:
                 raise
             if isinstance(error, ebhb.Error | OSError):
-                raise click.ClickException(str(error)) from None
+                # The library's advice names its arguments, which are options here.
+                message = str(error).replace("hyperpriors='weak'", "--hyperpriors weak")
+                raise click.ClickException(message) from None
             raise click.ClickException(
                 f"{type(error).__name__}: {error}\nRun `ebhb --traceback ...` to see where."
             ) from None

@@ -106,7 +106,7 @@ class Request:
         self._only("--formula", *_FILE_OPTIONS, "formula", "family")
         file = self._read("--formula")
         if find_spec("bambi") is None:
-            raise ModelError("--formula needs Bambi. Install it with: pip install bambi")
+            raise ModelError("--formula needs Bambi. Install ebhb with its `bambi` extra.")
         import bambi
 
         frame = file.frame()

@@ -14,6 +14,7 @@ from ..errors import Error, ModelError
 from ..hb import HBFit
 from ..hb import fit as fit_hb
 from ..hierarchy.structure import Structure
+from ..marginal.mixture import Mixture
 from ..results import Fit, check_probability, seed_from
 from . import discoveries, findings, groups, html, pairing, tables, words
 from .comparison import Comparison
@@ -110,7 +111,9 @@ def compare(
             narrow_eb, narrow_hb, names, ci_prob, corrected, conditional
         )
         hyper = tables.hyper_rows(eb, hb, ci_prob)
-        exact = hb.sampler == "collapsed" or "var_hyper" not in rows
+        exact = "var_hyper" not in rows or all(
+            isinstance(narrow_hb.posterior.law(x), Mixture) for x in names
+        )
         priors = [f"{name} ~ {text}" for name, text in hb.hyperpriors.items()]
         evidence = Evidence(
             rows=rows,

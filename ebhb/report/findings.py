@@ -51,8 +51,10 @@ def judge(
     failed = np.logical_or.reduce(list(failures.values()))
     facts = [*_boundaries(eb, evidence), *_discoveries(rows, evidence.fdr)]
     if failed.any():
-        which = "any" if failed.all() else f"{failed.sum():,}"
-        headline = f"EB is not good enough for {which} of the {count(len(rows), 'group')}."
+        which = f"{failed.sum():,} of the {len(rows):,} groups"
+        if failed.all():
+            which = f"all {len(rows):,} groups" if len(rows) > 1 else shorten(rows.index[0], 50)
+        headline = f"EB falls short for {which}."
         causes = [*_cause(rows[failures.get("short", failed)]), *_hyperprior(hb, evidence.hyper)]
         facts += [
             *_failures(evidence, failures, bool(eb.at_boundary)),

@@ -21,6 +21,8 @@ from ..marginal.choose import choose
 from ..marginal.posterior import Averaged, Drawn
 from ..results import Fit
 
+_DEAREST_CONDITIONAL = 100_000  # Microseconds a value. The report needs about a hundred.
+
 
 def check_pair(eb: EBFit, hb: HBFit) -> None:
     """Raise unless both fits saw the same data and hold the same hyperparameters fixed."""
@@ -62,12 +64,14 @@ def hyper_values(hb: HBFit) -> dict[str, Array]:
 
 
 def averaged(eb: EBFit, hb: HBFit, names: Sequence[str]) -> Averaged | None:
-    """Return a conditional of the effects with HB's draws: HB's own, or else EB's, if it fits."""
+    """Return a conditional of the effects at HB's draws: HB's own, or else a cheap one of EB's."""
     if isinstance(hb.posterior, Averaged):
         return hb.posterior
     if not share_hyperparameters(eb, hb):
         return None
     marginal = eb.fitted("compare")[0]
+    if marginal.name == "monte_carlo" or marginal.cost > _DEAREST_CONDITIONAL:
+        return None
     hyper = marginal.structure.hyper
     points = (
         hyper.points(hyper_values(hb)) if hyper.size else np.zeros((prod(hb.posterior.size), 0))

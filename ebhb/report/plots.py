@@ -76,7 +76,7 @@ def figures(evidence: Evidence, nonparametric: bool) -> Iterator[tuple[str, str,
         except Declined:
             continue
         if kind == "variance" and evidence.approximate:
-            caption += " The split is approximate: it uses EB's conditional at HB's draws."
+            caption += " The split is approximate, as HB's conditional is not known exactly."
         yield style.image(draw), heading, caption
 
 

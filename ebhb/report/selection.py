@@ -17,7 +17,9 @@ def worst(rows: pd.DataFrame, count: int) -> np.ndarray:
 def labelled(families: Iterable[pd.DataFrame]) -> list[pd.DataFrame]:
     """Return the rows of each family that a plot with a label on every row has room for."""
     families = list(families)
-    return [representative(rows, LABELLED // (1 if len(families) <= 2 else 2)) for rows in families]
+    room = LABELLED // (1 if len(families) <= 2 else 2)
+    # Leaving out only a few would puzzle more than it helps.
+    return [rows if len(rows) <= 1.5 * room else representative(rows, room) for rows in families]
 
 
 def representative(rows: pd.DataFrame, count: int, flagged: int = 8) -> pd.DataFrame:

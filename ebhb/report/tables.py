@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 from ..eb import EBFit
 from ..hb import HBFit
@@ -97,8 +97,28 @@ def _variance_split(hb: HBFit, name: str, conditional: Averaged | None, c: Colum
     if not isinstance(law, Mixture) and conditional not in (None, hb.posterior):
         law = conditional.conditionals([name], conditional.points).get(name)
         law = law and Mixture(law, conditional.weights)
-    between = law.between if isinstance(law, Mixture) else np.full(len(c["hb_sd"]), np.nan)
+    between = law.between if isinstance(law, Mixture) else _explained(hb, name)
     return {"var_hyper": between, "var_plugin": c["hb_sd"] ** 2 - c["eb_sd"] ** 2 - between}
+
+
+def _explained(hb: HBFit, name: str) -> Array:
+    """Estimate Var E[θ | η] from joint draws, as what a polynomial in the ranks of η explains."""
+    law, values = hb.posterior.law(name), pairing.hyper_values(hb)
+    if not values:
+        return np.zeros_like(law.var)
+    z = _scores(np.concatenate([x.reshape(len(x), -1) for x in values.values()], axis=1))
+    pairs = np.triu_indices(z.shape[1] if z.shape[1] <= 8 else 0, 1)
+    design = np.column_stack([z, z**2, z**3, z[:, pairs[0]] * z[:, pairs[1]]])
+    if not isinstance(law, Sampled) or len(law.draws) != len(z) or 10 * design.shape[1] > len(z):
+        return np.full(len(law.var), np.nan)
+    basis = linalg.orth(design - design.mean(0))
+    by_chance = basis.shape[1] / len(z)
+    explained = ((basis.T @ law.draws) ** 2).sum(0) / len(z)
+    return np.clip((explained - by_chance * law.var) / (1 - by_chance), 0.0, law.var)
+
+
+def _scores(draws: Array) -> Array:
+    return special.ndtri((stats.rankdata(draws, axis=0) - 0.5) / len(draws))
 
 
 def _corrected(hb: HBFit, name: str, correction: str, interval: xr.Dataset, c: Columns) -> Columns:
@@ -156,6 +176,7 @@ def hyper_rows(eb: EBFit, hb: HBFit, ci_prob: float) -> pd.DataFrame:
                 name in eb.at_boundary or (estimate == 0) | np.isinf(estimate)
             )
         part["sd_reliable"] = ~part.index.isin(judged.index[~judged["sd_reliable"]])
+        part["fixed"] = name in structure.fixed
         part["variable"], part["free"] = name, name in structure.hyper.slices
         part["offset"], part["pull"] = _offset_and_pull(draws, estimate, log_prior)
         varies = np.ptp(draws, axis=0) > 1e-12 * np.abs(median)
@@ -193,9 +214,8 @@ def _offset_and_pull(draws: Array, estimate: Array, log_prior: Array) -> tuple[A
     Both are in normal scores of the draws, so heavy tails and infinite estimates do no harm. To
     first order, weighting a posterior by a prior moves a mean by its covariance with log prior.
     """
-    scores = special.ndtri((stats.rankdata(draws, axis=0) - 0.5) / len(draws))
     offset = np.clip(special.ndtri((draws > estimate).mean(0)), -3, 3)
-    pull = (log_prior - log_prior.mean()) @ scores / len(draws)
+    pull = (log_prior - log_prior.mean()) @ _scores(draws) / len(draws)
     return np.where(np.isnan(estimate), np.nan, offset), pull
 
 

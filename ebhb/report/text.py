@@ -77,6 +77,8 @@ def _hyperparameters(evidence: Evidence) -> str:
     digits = np.nan_to_num(np.log10(shown["hb_median"].abs() / shown["hb_sd"]) + 1.7, posinf=3)
     for name in {"eb_estimate", "hb_median", "hb_lower", "hb_upper"} & set(text):
         text[name] = list(map(words.number, shown[name], digits.clip(3, 7).astype(int)))
+    fixed = shown["fixed"].to_numpy()
+    text.loc[fixed, [x for x in text if x.endswith(("_se", "_sd"))]] = "-"
     text.loc[~shown["sd_reliable"], "hb_sd"] += "?"
     columns = {
         ("EB", title): text[f"eb_{title}"].tolist()
@@ -86,6 +88,7 @@ def _hyperparameters(evidence: Evidence) -> str:
     columns |= {("HB", title): text[f"hb_{title}"].tolist() for title in ("median", "sd")}
     interval = f"{words.level(evidence.ci_prob)} interval"
     columns["HB", interval] = _intervals(text["hb_lower"].tolist(), text["hb_upper"].tolist())
+    columns["HB", interval] = np.where(fixed, "fixed", columns["HB", interval]).tolist()
     more = (~evidence.hyper["repeated"]).sum() - len(shown)
     return _aligned(shown.index, columns) + f"\n(and {more:,} more in .hyper_table)" * bool(more)
 

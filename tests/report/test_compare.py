@@ -215,3 +215,14 @@ def test_a_comparison_cannot_be_changed(schools):
     table = schools.table
     table.iloc[0, 0] = 99.0
     assert schools.table.iloc[0, 0] != 99.0
+
+
+def test_the_split_by_regression_agrees_with_the_conditional(labelled, monkeypatch):
+    monkeypatch.setattr("ebhb.report.pairing._DEAREST_CONDITIONAL", 0)
+    report = ebhb.compare(doubled_schools(), sampler="joint", **QUICK)
+    shares = [
+        x.table["var_hyper"].to_numpy() / x.table["hb_sd"].to_numpy() ** 2
+        for x in (report, labelled)
+    ]
+    # An R² near 0.25 from about 1,500 effective draws has a standard error of 0.02.
+    np.testing.assert_allclose(*shares, atol=0.08)
