@@ -3,7 +3,7 @@
 import logging
 from importlib import metadata
 
-# An extension turns on the root logger, and these two then narrate their import.
+# The theme turns on the root logger, and these two would then narrate their import.
 for library in ("arviz", "pytensor.configparser"):
     logging.getLogger(library).setLevel(logging.WARNING)
 
