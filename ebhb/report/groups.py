@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 import pandas as pd
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
 
 from ..errors import Declined
 from ..hierarchy.operations import Array
@@ -20,11 +21,12 @@ from ..results import Layout
 _MOST_COLUMNS = 4  # A matrix this narrow has columns that mean different things.
 
 
+@np.errstate(all="ignore")
 def group_names(structure: Structure, var_names: Sequence[str] | None = None) -> list[str]:
     """Return the variables to compare: the effects, in the form that a user cares about.
 
     A standardised offset, or an indicator with its slab, gives way to the first Deterministic of
-    its size that is made from it.
+    its size that is made from it. So does an effect that is centred before the data see it.
     """
     if var_names is not None:
         return [x for x in reported_names(structure, var_names) if not is_hyper(structure, x)]
@@ -50,7 +52,36 @@ def group_names(structure: Structure, var_names: Sequence[str] | None = None) ->
             if len(partners) > 1:
                 chosen |= dict.fromkeys(partners, name)
                 break
+    for effect in structure.effects:
+        made = (name for name, used in parents.items() if effect.name in used)
+        centred = (name for name in made if _is_centring(structure, effect, reading.reported[name]))
+        chosen[effect.name] = next(centred, chosen[effect.name])
     return list(dict.fromkeys(chosen.values()))
+
+
+def _is_centring(structure: Structure, effect: Free, expression: Variable) -> bool:
+    """Tell whether the data see an effect only through ``expression``, which drops its level."""
+    if effect.discrete or effect.size == 1 or structure.graph.size(expression) != effect.size:
+        return False
+    rows = [*(x.rv for x in structure.observations), *structure.potentials.values()]
+    reached = set(ancestors(rows, blockers=[expression]))
+    if expression not in reached or effect.symbol in reached:
+        return False
+    values = _arbitrary(structure, expression)
+    function = to_numpy(list(values), [expression])
+    raised = values | {effect.symbol: values[effect.symbol] + 1}
+    before, after = (function(*x.values())[0] for x in (values, raised))
+    return bool(np.ptp(before) > 0 and np.allclose(before, after, rtol=1e-12, atol=1e-12))
+
+
+def _arbitrary(structure: Structure, expression: Variable) -> dict[Variable, Array]:
+    """Return values for the variables in an expression, inside any usual support."""
+    rng, symbols = np.random.default_rng(0), structure.graph.symbols(expression)
+    return {
+        x.symbol: rng.integers(0, 2, x.shape) if x.discrete else rng.uniform(0.1, 0.9, x.shape)
+        for x in structure.reading.free.values()
+        if x.symbol in symbols
+    }
 
 
 def is_offset(structure: Structure, effect: Free) -> bool:
@@ -105,14 +136,11 @@ def own_data(
 
 def _are_equal(structure: Structure, first: Variable, second: Variable) -> bool:
     """Tell whether two expressions agree, element by element, at arbitrary values."""
-    graph, rng = structure.graph, np.random.default_rng(0)
+    graph = structure.graph
     if graph.size(first) != graph.size(second) or graph.symbols(first) != graph.symbols(second):
         return False
-    used = [x for x in structure.reading.free.values() if x.symbol in graph.symbols(first)]
-    values = [
-        rng.integers(0, 2, x.shape) if x.discrete else rng.uniform(0.1, 0.9, x.shape) for x in used
-    ]
-    results = to_numpy([x.symbol for x in used], [first, second])(*values)
+    values = _arbitrary(structure, first)
+    results = to_numpy(list(values), [first, second])(*values.values())
     return np.array_equal(np.ravel(results[0]), np.ravel(results[1]))
 
 

@@ -211,11 +211,12 @@ def _log_hyperprior(hb: HBFit) -> Array:
 def _offset_and_pull(draws: Array, estimate: Array, log_prior: Array) -> tuple[Array, Array]:
     """Return how far the posterior lies above the estimate, and how far the hyperprior moved it.
 
-    Both are in normal scores of the draws, so heavy tails and infinite estimates do no harm. To
-    first order, weighting a posterior by a prior moves a mean by its covariance with log prior.
+    Both are in normal scores of the draws, so heavy tails and infinite estimates do no harm. If
+    the log prior is a·z − s·z²/2 in those scores, dividing it out moves the mean by −a / (1 − s).
     """
     offset = np.clip(special.ndtri((draws > estimate).mean(0)), -3, 3)
-    pull = (log_prior - log_prior.mean()) @ _scores(draws) / len(draws)
+    z, weights = _scores(draws), (log_prior - log_prior.mean()) / len(draws)
+    pull = weights @ z / (1 - np.clip(-weights @ z**2, 0.0, 0.75))
     return np.where(np.isnan(estimate), np.nan, offset), pull
 
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ebhb
-from ebhb.report import discoveries, tolerances
+from ebhb.hierarchy.structure import Structure
+from ebhb.report import discoveries, groups, tolerances
 from tests.report.cases import QUICK, doubled_schools
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -226,3 +227,20 @@ def test_the_split_by_regression_agrees_with_the_conditional(labelled, monkeypat
     ]
     # An R² near 0.25 from about 1,500 effective draws has a standard error of 0.02.
     np.testing.assert_allclose(*shares, atol=0.08)
+
+
+@pytest.mark.parametrize(("used", "shown"), [("centred", "centred"), ("u", "u"), ("rate", "u")])
+def test_an_effect_centred_before_use_is_shown_centred(used, shown):
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=6)
+        pm.Deterministic("rate", pm.math.exp(u))
+        pm.Deterministic("centred", u - u.mean())
+        pm.Normal("y", model[used][np.arange(12) % 6], 1, observed=np.arange(12.0))
+    assert groups.group_names(Structure.of(model)) == [shown]
+
+
+def test_a_nonparametric_fit_pairs_with_the_hb_fit_of_its_model():
+    model = ebhb.models.two_groups(ebhb.models.simulated.two_groups()[:500])
+    report = ebhb.compare(ebhb.eb.fit(model, "npmle"), ebhb.hb.fit(model, **QUICK))
+    assert np.corrcoef(report.table["eb_mean"], report.table["hb_mean"])[0, 1] > 0.9
+    assert "npmle" in report.findings[0]
