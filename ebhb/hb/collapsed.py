@@ -16,7 +16,7 @@ from .warp import Warp
 from .workers import sample_nuts
 
 # From this many microseconds a value, or effects, independent proposals are tried before NUTS.
-_DEAR, _MANY_EFFECTS = 45, 300
+_DEAR, _MANY_EFFECTS = 45, 100
 _SLOW_FOR_NUTS = 300
 _TUNE = 120
 _MOST_REFINEMENTS = 6

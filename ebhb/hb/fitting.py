@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -20,7 +21,7 @@ from ..marginal.posterior import Averaged, Drawn, ModelPosterior
 from ..results import seed_from
 from .collapsed import sample_collapsed
 from .hyperpriors import with_hyperpriors
-from .mode import posterior_mode
+from .mode import Mode, posterior_mode
 from .nuts import Draws, Settings
 from .result import HBFit
 from .support import support
@@ -153,7 +154,6 @@ class _Run:
             self.hierarchy = Hierarchy.of(structure, self.marginal.name, declined)
         except Declined as reason:
             self.hierarchy = Hierarchy.of(structure, "unavailable", {"auto": str(reason)})
-        self.mode = None
         flat = [x.name for x in structure.hyper.variables if is_improper(x)]
         if self.marginal is None or self.marginal.name == "monte_carlo":
             if flat:
@@ -161,9 +161,13 @@ class _Run:
                     f"The hyperprior of {', '.join(flat)} is flat, and this model has no marginal "
                     "likelihood with which to check that the posterior is proper."
                 )
-        elif flat or self.marginal.exact:
-            self.mode = posterior_mode(self.marginal)
+        elif flat or self.marginal.name in ("conjugate", "none"):
             self.tails = probe(self.marginal, self.mode)
+
+    @cached_property
+    def mode(self) -> Mode:
+        assert self.marginal is not None
+        return posterior_mode(self.marginal)
 
     def first(self, samplers: Sequence[str], settings: Settings) -> HBFit:
         """Sample by the first of `samplers` that applies."""
@@ -180,7 +184,7 @@ class _Run:
         )
 
     def _collapsed(self, settings: Settings) -> tuple[ModelPosterior, Draws]:
-        if self.marginal is None or self.mode is None or not self.marginal.exact:
+        if self.marginal is None or not self.marginal.exact:
             reasons = "".join(
                 f"\n  {name}: {why}." for name, why in self.hierarchy.declined.items()
             )
@@ -189,6 +193,14 @@ class _Run:
                 f"{reasons}\nUse sampler='auto'."
             )
         optional = not (self._alone or settings.attempt) and self._bytes(settings) < 1e9
+        # Three effects a group take thousands of nodes, where a joint gradient takes one.
+        joint_cost = 150 + 0.05 * self.structure.rows
+        if (
+            optional
+            and self.marginal.name == "quadrature"
+            and self.marginal.cost > 100 * joint_cost
+        ):
+            raise Declined("the joint sampler is quicker")
         self.marginal, draws = sample_collapsed(self.marginal, self.mode, settings, optional)
         posterior = Averaged(self.marginal, self.names, draws.positions, settings.seed, support)
         return posterior, draws

@@ -64,6 +64,8 @@ def posterior_mode(marginal: Marginal) -> Mode:
             or weak.any()
             or np.abs(axes[hyper.bounded]).max(initial=0) > 30
         ):
+            if modes and top.value < modes[0].log_mass - 20:
+                continue
             return Mode(start, np.eye(hyper.size), firm=False)
         if all(np.linalg.norm(np.linalg.solve(x.axes, top.point - x.point)) > 3 for x in modes):
             modes.append(

@@ -17,6 +17,7 @@ _HEAVY = {"Pareto", "Cauchy", "HalfCauchy", "StudentT", "HalfStudentT", "InvGamm
 # A density that falls as 1/t, the slowest that does not integrate, drops by log 2 from t to 2t.
 _IMPROPER_DROP = 0.75
 _DOUBTFUL_DROP = 1.1
+_NEGLIGIBLE = -60.0  # The log of a tail's share in the variance.
 
 
 @dataclass
@@ -48,7 +49,7 @@ def probe(marginal: Marginal, mode: Mode) -> Tails:
             continue
         # Towards zero, a flat prior on a positive number leaves its Jacobian to integrate.
         for sign in (1,) if bounded else (1, -1):
-            drop = _drop(target, mode, k, sign * distance, thorough=closed_form)
+            height, drop = _drop(target, mode, k, sign * distance, thorough=closed_form)
             heading = f"{name!r} goes to {'infinity' if sign > 0 else 'minus infinity'}"
             if name in flat and drop < _IMPROPER_DROP:
                 raise ModelError(
@@ -60,7 +61,8 @@ def probe(marginal: Marginal, mode: Mode) -> Tails:
                     f"The posterior may be improper, so slowly does it fall as {heading}. "
                     + _way_out(flat)
                 )
-            if bounded and drop < 2.05 * distance:
+            # With many groups the tail exists, but too far down to touch any summary.
+            if bounded and drop < 2.05 * distance and height + 2 * distance > _NEGLIGIBLE:
                 tails.heavy.append(name)
     if flat and not mode.firm:
         raise ModelError(
@@ -77,8 +79,10 @@ def _way_out(flat: list[str]) -> str:
     )
 
 
-def _drop(target: Tilted, mode: Mode, k: int, distance: float, thorough: bool) -> float:
-    """Return how far the log density of coordinate `k` falls from `distance` out to twice that."""
+def _drop(
+    target: Tilted, mode: Mode, k: int, distance: float, thorough: bool
+) -> tuple[float, float]:
+    """Return the log density `distance` out, less the mode's, and its fall to twice as far."""
     hyper = target.marginal.structure.hyper
     sd = 1.0 if hyper.bounded[k] else max(1.0, float(np.linalg.norm(mode.axes[k])))
     # A real number may be a log, which overflows many standard errors out.
@@ -90,7 +94,7 @@ def _drop(target: Tilted, mode: Mode, k: int, distance: float, thorough: bool) -
     gentle = near - far < abs(distance) * (2.5 + hyper.size)
     if hyper.size > 1 and (thorough or (gentle and target.cost < CHEAP)):
         near, far = _integrated(target, mode, k, step)
-    return near - far
+    return near - target.value(mode.point), near - far
 
 
 class _Slice:

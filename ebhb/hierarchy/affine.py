@@ -88,6 +88,8 @@ class Affine:
     def take(self, rows: Array) -> "Affine":
         """Return the chosen rows; `NONE` gives a zero."""
         matrix = self.matrix
+        if len(rows) == len(self) and np.array_equal(rows, np.arange(len(rows))):
+            return self
         if len(rows) and rows.min() < 0:
             pointers = np.append(matrix.indptr, matrix.indptr[-1])
             shape = (len(self) + 1, matrix.shape[1])

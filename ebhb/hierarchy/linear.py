@@ -97,9 +97,7 @@ class LinearReader:
         name, shape = kind(node), graph.shape(variable)
         if moved_inputs(node):
             whole = Affine.stack([self._affine[x] for x in parts])
-            origins = graph.origins(variable)
-            same = len(origins) == len(whole) and np.array_equal(origins, np.arange(len(whole)))
-            return whole if same else whole.take(origins)
+            return whole.take(graph.origins(variable))
         if name.endswith("IncSubtensor"):
             return self._incremented(variable)
         if name == "Sum":

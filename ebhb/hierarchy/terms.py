@@ -215,9 +215,7 @@ class _KernelWriter:
         if not reader.linear.has_effects(variable) and len(at) > 1 and (at == at[0]).all():
             return self.value(variable, at[:1])
         if reader.is_input(variable):
-            affine = reader.linear.affine(variable)
-            same = len(at) == len(affine) and np.array_equal(at, np.arange(len(at)))
-            return self._input((affine if same else affine.take(at)).compact())
+            return self._input(reader.linear.affine(variable).take(at).compact())
         if kind(node) == "ScalarFromTensor":
             return self.value(node.inputs[0], at)
         if isinstance(node.op, Elemwise) and len(node.outputs) == 1:

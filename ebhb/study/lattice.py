@@ -58,7 +58,7 @@ def _nodes(target: Tilted, mode: Mode, step: float) -> tuple[Array, Array] | Non
     for x, log_volumes, even in _shells(len(mode.point), step):
         points = mode.point + x @ mode.axes.T
         shells.append((points, target.values(points) + log_volumes, even))
-        logs = [special.logsumexp(shell[1]) for shell in shells]
+        logs = [np.logaddexp.reduce(shell[1]) for shell in shells]
         if logs[-1] < np.logaddexp.reduce(logs) + np.log(10 * _NEGLIGIBLE):
             break
     else:

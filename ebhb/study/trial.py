@@ -95,6 +95,14 @@ class Trial:
         parametric = estimators - {None, *NONPARAMETRIC}
         self.for_eb = choose(design.structure, design.integration)[0] if parametric else None
         self.for_hb = exact_marginal(design.for_hb) if None in estimators else None
+        if (
+            self.for_hb
+            and self.for_eb
+            and design.for_hb is design.structure
+            and self.for_hb.name == self.for_eb.name
+        ):
+            self.for_hb = self.for_eb
+        self._bound: dict[Marginal, Marginal] = {}
 
     def __call__(self, number: int) -> Outcome:
         design = self.design
@@ -106,6 +114,7 @@ class Trial:
         rows = np.full((len(design.methods), 1 + 3 * len(truth)), np.nan)
         plugs: dict[str, Plug] = {}
         failures = {}
+        self._bound.clear()
         for row, (label, method) in zip(rows, design.methods.items(), strict=True):
             try:
                 if method.estimator is None:
@@ -136,9 +145,15 @@ class Trial:
             row[:] = np.hstack([boundary, hits, upper - lower, means - truth])
         return Outcome(rows.ravel(), failures)
 
+    def _with_data(self, marginal: Marginal, data: Mapping[str, Array]) -> Marginal:
+        """Bind this replication's data once, however many methods use the marginal."""
+        if marginal not in self._bound:
+            self._bound[marginal] = marginal.with_data(data)
+        return self._bound[marginal]
+
     def _eb(self, estimator: str, data: Mapping[str, Array], seed: int) -> Plug:
         assert self.for_eb is not None
-        marginal, names = self.for_eb.with_data(data), self.design.names
+        marginal, names = self._with_data(self.for_eb, data), self.design.names
         marginal.seed = seed
         approximate = self.design.integration == "laplace"
         marginal, optimum = estimate(marginal, estimator, approximate=approximate)
@@ -173,7 +188,7 @@ class Trial:
     def _hb(self, data: Mapping[str, Array], seed: int) -> Posterior:
         design, marginal = self.design, self.for_hb
         if marginal is not None and (
-            grid := on_lattice(marginal.with_data(data), design.names, seed)
+            grid := on_lattice(self._with_data(marginal, data), design.names, seed)
         ):
             return grid
         settings = Settings(_DRAWS, None, _CHAINS, 1, seed, progressbar=False)

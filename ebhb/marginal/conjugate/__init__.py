@@ -83,6 +83,10 @@ class Conjugate(Marginal):
         return value + more, gradient + its_gradient
 
     def starts(self) -> list[Array]:
+        return self._starts
+
+    @cached_property
+    def _starts(self) -> list[Array]:
         hyper, count = self.structure.hyper, len(self._first)
         sample = self.groups
         if count > _GROUPS_FOR_A_START:

@@ -92,12 +92,13 @@ def _normal(space: EffectSpace, observations: Sequence[Observation]) -> Reduced:
             raise Declined(f"the mean of {observation.name!r} is not linear in the effects")
         rows = _kept(observation, observation.size)
         sd = _known(space, sd, observation.shape, f"the sd of {observation.name!r}")
-        means.append(affine if observation.kept is None else affine.take(rows))
-        sds.append(sd if observation.kept is None else sd.take(rows))
+        means.append(affine.take(rows))
+        sds.append(sd.take(rows))
         values.append(observation.value.ravel()[rows])
     mean, sd, y = Affine.stack(means), Affine.stack(sds), np.concatenate(values)
     # A look at the first rows turns most other mixed models away at little cost.
-    _grouping(mean.take(np.arange(min(len(y), 200))), space.size)
+    if len(y) > 1000:
+        _grouping(mean.take(np.arange(200)), space.size)
     group, first, offset, slope = _grouping(mean, space.size)
     if (sd.counts == 1).all():
         weight = sd.matrix.data**-2.0
@@ -132,6 +133,8 @@ def _grouping(mean: Affine, groups: int) -> tuple[Array, Array, Affine, Affine]:
 
 
 def _same_within(affine: Affine, group: Array, first: Array, what: str) -> None:
+    if np.count_nonzero(first != NONE) == len(group):
+        return
     marks = affine.fingerprint()
     if not np.allclose(marks, marks[first[group]], rtol=1e-14, atol=0):
         raise Declined(f"{what} varies between the rows of a group")
@@ -166,9 +169,7 @@ def _gamma(
             affine = _known(
                 space, graph.fold(piece, c, *others), y.shape, f"another parameter of {name!r}"
             )
-            total.append(
-                (affine if observation.kept is None else affine.take(rows)).summed(*target)
-            )
+            total.append(affine.take(rows).summed(*target))
     events, exposure, rest = map(Affine.total, totals)
     inputs = [_prior(space, effects, shapes), _prior(space, effects, scales), events, exposure]
     return Reduced(GammaRate(inverted), list(inputs), rest)

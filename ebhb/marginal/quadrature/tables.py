@@ -46,10 +46,15 @@ class Table:
         return cls(np.concatenate([[0], np.cumsum(keep)])[starts], knots[keep])
 
     @classmethod
-    def join(cls, tables: Sequence["Table"]) -> "Table":
-        """Lay tables end to end."""
-        counts = np.concatenate([[0], *(np.diff(x.starts) for x in tables)])
-        return cls(np.cumsum(counts), np.concatenate([x.knots for x in tables]))
+    def join(cls, tables: list["Table"]) -> "Table":
+        """Lay tables end to end. The list is emptied on the way, so no knot is held twice."""
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(x.starts) for x in tables)]))
+        knots, end = np.empty((starts[-1], 3)), starts[-1]
+        while tables:
+            last = tables.pop().knots
+            knots[end - len(last) : end] = last
+            end -= len(last)
+        return cls(starts, knots)
 
 
 class Tabled(Law):
