@@ -59,6 +59,11 @@ class Free(Distributed):
         return self.family in ("Flat", "HalfFlat")
 
     @property
+    def is_covariance(self) -> bool:
+        """Whether this is a covariance or correlation matrix, or a factor of one."""
+        return self.family in ("LKJCholeskyCov", "LKJCorr", "Wishart")
+
+    @property
     def has_point_mass(self) -> bool:
         """Whether this is a continuous mixture with a component that has no density."""
         parts = (kind(x.owner) for x in self.rv.owner.inputs)

@@ -73,7 +73,7 @@ def _detect(reading: Reading, names: list[str], declared: Mapping[str, str]) -> 
             found[variable.name] = "it is discrete"
 
     vectors = [x for x in variables if x.name not in found and x.size > 1 and not x.flat]
-    vectors = [x for x in vectors if x.family != "LKJCholeskyCov"]
+    vectors = [x for x in vectors if not x.is_covariance]
     grouped = [
         x
         for x in vectors

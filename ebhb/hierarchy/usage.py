@@ -114,10 +114,8 @@ def scaled_variables(reading: Reading, consumers: Sequence[Variable]) -> set[str
     """Name the variables that a free scale multiplies, as `z` in `tau * z`."""
     scaled: set[str] = set()
     free = {variable.symbol: variable for variable in reading.free.values()}
-    for product in ancestors(consumers):
-        if kind(product.owner) not in ("Mul", "TrueDiv", "Dot"):
-            continue
-        factors = [x for x in _factors(product) if reading.graph.symbols(x[0])]
+    for product, dispersions in _products(reading.graph, consumers):
+        factors = [x for x in _factors(product) if reading.graph.symbols(x[0]) - dispersions]
         for position, (factor, divides) in enumerate(factors):
             symbols = reading.graph.symbols(factor)
             if divides or len(symbols) > 1 or len(factors) == 1:
@@ -131,10 +129,45 @@ def scaled_variables(reading: Reading, consumers: Sequence[Variable]) -> set[str
     return scaled
 
 
+def _products(
+    graph: Graph, consumers: Sequence[Variable]
+) -> Iterator[tuple[Variable, set[Variable]]]:
+    """Yield each product in the `consumers`, with the variables that are no scale in it."""
+    gammas = [x for x in consumers if kind(x.owner) == "GammaRV"]
+    groups = [([x], _dispersions(graph, x)) for x in gammas]
+    for roots, dispersions in [*groups, ([x for x in consumers if x not in gammas], set())]:
+        for x in ancestors(roots):
+            if kind(x.owner) in ("Mul", "TrueDiv", "Dot"):
+                yield x, dispersions
+
+
+def _dispersions(graph: Graph, gamma: Variable) -> set[Variable]:
+    """Return the variables that cancel from a gamma's mean, as `k` does in Gamma(k * mean, k)."""
+    shape, scale = gamma.owner.op.dist_params(gamma.owner)
+    shared = graph.symbols(shape) & graph.symbols(scale)
+    if not shared:
+        return set()
+    inputs = sorted(graph.symbols(shape) | graph.symbols(scale), key=str)
+    function, values = to_numpy(inputs, [shape, scale]), _trial_values(graph, inputs)
+
+    def mean(halved: Variable | None) -> Array:
+        moved = [v / 2 if x is halved else v for x, v in zip(inputs, values, strict=True)]
+        with np.errstate(all="ignore"):
+            return np.multiply(*function(*moved))
+
+    continuous = (x for x in shared if x.dtype.startswith("float"))
+    return {x for x in continuous if np.allclose(mean(x), mean(None), rtol=1e-10, atol=0)}
+
+
+def _trial_values(graph: Graph, inputs: Sequence[Variable]) -> list[Array]:
+    rng = np.random.default_rng(0)
+    return [rng.uniform(0.2, 0.8, graph.shape(x)).astype(x.dtype) for x in inputs]
+
+
 def _is_scalable(variable: Free) -> bool:
     """A share times a concentration is how a prior is written, not a share with a scale."""
     bounded = getattr(variable.transform, "name", None) in ("simplex", "logodds", "ordered")
-    return not (variable.flat or bounded or variable.family in ("Uniform", "LKJCholeskyCov"))
+    return not (variable.flat or bounded or variable.is_covariance or variable.family == "Uniform")
 
 
 def _factors(variable: Variable, divides: bool = False) -> Iterator[tuple[Variable, bool]]:
@@ -183,6 +216,10 @@ def _is_scaled(
             for x, group in zip(others, scales, strict=True)
         )
         return standard and positive and bool(parents) and all(graph.size(x) == 1 for x in others)
+    standard_deviations = getattr(variable.transform, "name", None) == "log"
+    if standard_deviations and (graph.size(factor) == 1 or kind(product.owner) == "Dot"):
+        # One at a time, or as a matrix, they meet a correlation to make up a covariance.
+        return False
     smaller = [x.size < variable.size or x.family == "LKJCholeskyCov" for x in parents]
     if not any(smaller) or any(
         x.size > variable.size and not ok for x, ok in zip(parents, smaller, strict=True)
@@ -197,8 +234,7 @@ def _is_scaled(
         return True
     # A prior scale is the same in all the rows that share an element; a curve in time is not.
     inputs = sorted({s for x in (factor, *varying) for s in graph.symbols(x)}, key=str)
-    rng = np.random.default_rng(0)
-    values = [rng.uniform(0.2, 0.8, graph.shape(x)).astype(x.dtype) for x in inputs]
+    values = _trial_values(graph, inputs)
     with np.errstate(all="ignore"):
         own, *rest = np.broadcast_arrays(*to_numpy(inputs, [factor, *varying])(*values))
     pairs = own + 1j * np.prod(rest, axis=0)

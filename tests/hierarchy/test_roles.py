@@ -45,6 +45,27 @@ def correlated():
     normal(((factor @ pm.Normal("z", shape=(2, J))).T[GROUP] * X[:, :2]).sum(-1))
 
 
+def slopes(spread):
+    """Two effects a group, whose prior `spread` writes from their scales."""
+    u = pm.MvNormal("u", 0, **spread(pm.HalfNormal("sd", shape=2)), shape=(J, 2))
+    normal((u[GROUP] * X[:, :2]).sum(-1))
+
+
+def covariance_by_hand(sd):
+    between = pm.Uniform("rho", -1, 1) * sd[0] * sd[1]
+    return {"cov": pt.stack([[sd[0] ** 2, between], [between, sd[1] ** 2]])}
+
+
+def covariance_by_matrices(sd):
+    correlation = np.eye(2) + pm.Uniform("rho", -1, 1) * (1 - np.eye(2))
+    return {"cov": pt.diag(sd) @ correlation @ pt.diag(sd)}
+
+
+def gamma_rates(prior):
+    rate = pm.Gamma("rate", **prior(pm.HalfNormal("mean", shape=2)[ARM[:J]], scale()))
+    pm.Poisson("y", rate[GROUP], observed=ITEM)
+
+
 def two_parameter_irt():
     ability, difficulty = pm.Normal("ability", shape=12), pm.Normal("difficulty", shape=5)
     binary(pm.LogNormal("slope", shape=5)[ITEM] * (ability[PERSON] - difficulty[ITEM]))
@@ -62,6 +83,20 @@ CASES = {
     "three levels": (three_levels, {"top", "u"}),
     "conjugate coefficients": (conjugate_coefficients, {"beta"}),
     "correlated": (correlated, {"z"}),
+    "scales times a correlation factor": (
+        lambda: slopes(lambda sd: {"chol": sd[:, None] * pm.LKJCorr("factor", n=2, eta=2)}),
+        {"u"},
+    ),
+    "covariance by hand": (lambda: slopes(covariance_by_hand), {"u"}),
+    "covariance by matrices": (lambda: slopes(covariance_by_matrices), {"u"}),
+    "gamma means and shape": (
+        lambda: gamma_rates(lambda mean, k: {"alpha": mean * k, "beta": k}),
+        {"rate"},
+    ),
+    "gamma means and sd": (
+        lambda: gamma_rates(lambda mean, sd: {"mu": mean, "sigma": sd}),
+        {"rate"},
+    ),
     "horseshoe": (
         lambda: normal(X @ (pm.Normal("z", shape=3) * scale() * pm.HalfCauchy("lam", 1, shape=3))),
         {"z", "lam"},
