@@ -71,7 +71,8 @@ def estimate(
                 return marginal, optimum
             better.seed = marginal.seed
             marginal, starts = better, [optimum.near]
+    other = "fewer effects=" if marginal.name == "monte_carlo" else "integration='monte_carlo'"
     raise ConvergenceError(
         f"The {marginal.name} integral was still changing after {_MOST_REFINEMENTS} refinements. "
-        "Try integration='monte_carlo', or ebhb.hb.fit."
+        f"Try {other}, or ebhb.hb.fit."
     )

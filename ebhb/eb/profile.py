@@ -108,6 +108,13 @@ class _Level:
         return None if own is None else np.delete(np.delete(own, self.pivot, 0), self.pivot, 1)
 
 
+def _is_angle(quantity: HyperFunction, pivot: int, name: str) -> bool:
+    space = quantity.space
+    (variable,) = (x for x in space.variables if x.name == space.owners[pivot])
+    circular = getattr(variable.transform, "name", None) == "circular"
+    return circular and name.partition("[")[0] == variable.name
+
+
 def profile(
     objective: Objective,
     optimum: Optimum,
@@ -157,7 +164,7 @@ def profile(
             )
         return curve[x][1]
 
-    ends = []
+    ends, angle = [], _is_angle(quantity, pivot, name)
     for sign in (-1, 1):
         x, inside, crossing = top[pivot], top[pivot], None
         step = 0.5 * sd[pivot] if sd[pivot] > 0 else 1.0
@@ -193,6 +200,10 @@ def profile(
             root = optimize.brentq(gap, inside, crossing, xtol=1e-7 * abs(crossing - inside))
             height(root)
             value = curve[root][0]
+        if angle:
+            # The interval of an angle runs on past ±π, and stops at a full turn.
+            turn = sign * np.pi if crossing is None else root - top[pivot]
+            value = estimate + np.clip(turn, -np.pi, np.pi)
         ends.append(float(value))
     values, heights = np.array(
         sorted(entry[:2] for entry in curve.values() if np.isfinite(entry[1]))

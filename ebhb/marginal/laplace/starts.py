@@ -52,7 +52,7 @@ def pooled_starts(structure: Structure, integrand: Integrand) -> list[Array]:
     point = climb(pooled, base, bounded, 30, tolerance=1e-2).point
     parts = pooled.parts(point, curved=True)[1]
     part = max(parts, key=lambda x: len(x.block.effect) and x.block.work)
-    if not isinstance(part, TermLocal):
+    if not isinstance(part, TermLocal) or not len(part.block.effect):
         return [point, *starts]
     # The root mean square of the working residuals, on the scale of the predictor.
     spread = np.sqrt(np.mean(part.slope**2)) / np.mean(np.diagonal(absolute(part.weights)))
