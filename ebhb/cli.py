@@ -239,7 +239,7 @@ def _deliver(result: Any, out: tuple[Path, ...]) -> None:
                 result.save(path)
     click.echo(result)
     for path in out:
-        click.echo(f"Wrote {path}", err=True)
+        click.echo(f"Wrote {path}")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+
 from ebhb.models import datasets
 
 ANSWERS = Path(__file__).resolve().parents[2] / "shared" / "reference"

@@ -15,6 +15,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
@@ -22,6 +23,7 @@ from pytensor.tensor.type import TensorType
 from pytensor.tensor.variable import TensorConstant
 from scipy import sparse
 
+from .loops import unrolled
 from .operations import Array, kind, operation
 
 # Operations that only rearrange elements, with the inputs that supply them; the rest are indices.
@@ -186,6 +188,8 @@ class Graph:
                 result = operation(node)(*(_value(x) for x in inputs))
             values = result if len(node.outputs) > 1 else [result]
             return [_like(x, value) for x, value in zip(node.outputs, values, strict=True)]
+        if isinstance(op, Scan) and (steps := unrolled(op, inputs, self.rebuild)):
+            return steps
         if name in ("StructuredDot", "Dot") and sparse.issparse(getattr(inputs[0], "data", None)):
             return [self.fold(_sparse_product(inputs[0].data, inputs[1]), inputs[1])]
         if name == "Switch" and isinstance(inputs[0], TensorConstant) and inputs[0].data.size == 1:

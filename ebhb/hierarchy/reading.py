@@ -14,6 +14,7 @@ from ..errors import DataError, ModelError
 from .frontends import default_transform, plain_model
 from .graph import Graph, constant
 from .operations import Array, kind
+from .transforms import searchable
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +130,11 @@ def read(
     ordered = [x for x in model.named_vars.values() if x in random]
     # A shifted variable that is fixed needs the variables in its shift to be read first.
     for variable in sorted(ordered, key=lambda x: _order(x, shifts, fixed, observed)):
+        if kind(variable.owner) == "MinibatchRandomVariable":
+            raise ModelError(
+                f"{variable.name!r} has total_size=, which is for minibatches. Give it all of its "
+                "data and leave total_size out."
+            )
         name, rv = variable.name, freeze(variable)
         shape = graph.shape(rv)
         if variable in observed:
@@ -148,7 +154,7 @@ def read(
                 rv, initial = _replacement(name, priors[name], shape, graph), None
                 # An ordering is part of the model; any other transform follows the support.
                 transform = transform if getattr(transform, "name", None) == "ordered" else None
-            transform = transform or default_transform(rv)
+            transform = searchable(transform or default_transform(rv))
             initial = None if isinstance(initial, str | Variable) else initial
             reading.free[name] = Free(name, rv, shape, stand_in, transform, initial)
         memo[lowered.get(variable, variable)] = stand_in

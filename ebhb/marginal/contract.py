@@ -13,7 +13,7 @@ from ..hierarchy.structure import Structure
 from ..hierarchy.terms import Term
 from .laws import Law
 from .optimise import Optimum, maximise
-from .starts import generic_starts
+from .starts import generic_starts, off_saddle
 from .transformed import transformed
 
 
@@ -98,7 +98,13 @@ class Marginal(ABC):
 
     def maximum(self, starts: Sequence[Array], max_iterations: int) -> Optimum:
         """Return the global maximum. A method with a better search than the usual replaces it."""
-        return maximise(self, self.structure.hyper, starts, max_iterations)
+        hyper = self.structure.hyper
+        optimum = maximise(self, hyper, starts, max_iterations)
+        for _ in range(hyper.size if np.isfinite(optimum.value) else 0):
+            if (higher := off_saddle(self, optimum, hyper.bounded)) is None:
+                break
+            optimum = maximise(self, hyper, [higher], max_iterations)
+        return optimum
 
     def refined(self, points: Array, covariance: Array | None = None) -> "Marginal | None":
         """Check the integration error at `points`; if it matters, return a better marginal.

@@ -6,6 +6,8 @@ import numpy as np
 
 from ..hierarchy.operations import Array
 from ..hierarchy.structure import Structure
+from .newton import Objective, information_at, noise
+from .optimise import Optimum
 
 
 def generic_starts(structure: Structure) -> list[Array]:
@@ -26,6 +28,28 @@ def generic_starts(structure: Structure) -> list[Array]:
                 scales[hyper.slices[variable.name]] = name in ("log", "cholesky-cov-packed")
             starts.append(np.where(scales & hyper.bounded, np.log(spread), origin))
     return list(np.unique(starts, axis=0))
+
+
+def off_saddle(objective: Objective, optimum: Optimum, bounded: Array) -> Array | None:
+    """Return a higher point than `optimum`, if it is a saddle that symmetry held a search on.
+
+    A scale or a loading that may take either sign has no slope at 0, so it never leaves 0.
+    """
+    point, errors = optimum.near, np.sqrt(np.abs(np.diag(optimum.covariance)))
+    stuck = np.flatnonzero(~bounded & (np.abs(point) <= np.fmax(1e-3 * errors, 1e-12)))
+    if not len(stuck):
+        return None
+    value, gradient = objective.value_and_gradient(point)
+    information = np.nan_to_num(information_at(objective, point, gradient, bounded))
+    curvatures, axes = np.linalg.eigh(information[np.ix_(stuck, stuck)])
+    direction = np.zeros(len(point))
+    direction[stuck] = axes[:, 0] * np.copysign(1.0, axes[:, 0].sum())
+    if not curvatures[0] < 0:
+        return None
+    # The span is wide because a kink, as in abs(scale), has no curvature to go by.
+    points = point + np.outer(np.geomspace(0.01, 1e5, 15) / np.sqrt(-curvatures[0]), direction)
+    heights = np.nan_to_num(objective.values(points), nan=-np.inf)
+    return points[heights.argmax()] if heights.max() > value + 1e-6 + 100 * noise(value) else None
 
 
 def matching(
