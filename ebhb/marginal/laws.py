@@ -55,15 +55,11 @@ class Law(ABC):
         return self.cdf(upper) - self.cdf(np.nextafter(lower, -np.inf))
 
 
-def _rows(array: Array, rows: Array) -> Array:
-    return array if array.shape[-1] == 1 else array[..., rows]
+class Summarised(Law):
+    """A law whose mean and variance are worked out when it is made."""
 
-
-class Normal(Law):
-    """A normal law; with a variance of 0, a point."""
-
-    def __init__(self, mean: Array, var: Array):
-        self._mean, self._var = np.broadcast_arrays(mean, np.maximum(var, 0.0))
+    _mean: Array
+    _var: Array
 
     @property
     def mean(self) -> Array:
@@ -72,6 +68,17 @@ class Normal(Law):
     @property
     def var(self) -> Array:
         return self._var
+
+
+def _rows(array: Array, rows: Array) -> Array:
+    return array if array.shape[-1] == 1 else array[..., rows]
+
+
+class Normal(Summarised):
+    """A normal law; with a variance of 0, a point."""
+
+    def __init__(self, mean: Array, var: Array):
+        self._mean, self._var = np.broadcast_arrays(mean, np.maximum(var, 0.0))
 
     @cached_property
     def _sd(self) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from ..hierarchy.effects import EffectSpace
 from ..hierarchy.operations import LOGICAL, Array
 from ..hierarchy.terms import Term
-from .laws import Law, Merged, Normal
+from .laws import Law, Merged, Normal, Summarised
 
 _NOT_SMOOTH = LOGICAL | {"Abs", "Sign", "Floor", "Ceil", "Trunc", "Maximum", "Minimum", "Clip"}
 _FEW_CELLS = 20_000
@@ -51,7 +51,7 @@ def transformed(base: Law, term: Term, space: EffectSpace, points: Array) -> Law
     return _Transformed(base, function, rows, falls, centre + first, second - first**2)
 
 
-class _Transformed(Law):
+class _Transformed(Summarised):
     def __init__(
         self,
         base: Law,
@@ -64,14 +64,6 @@ class _Transformed(Law):
         self.base, self.function, self.rows, self.falls = base, function, rows, falls
         self._mean, self._var = mean, np.maximum(var, 0.0)
         self._bracket: tuple[Array, Array] | None = None
-
-    @property
-    def mean(self) -> Array:
-        return self._mean
-
-    @property
-    def var(self) -> Array:
-        return self._var
 
     def at_score(self, z: float) -> Array:
         quantile = self.base.at_score(z)

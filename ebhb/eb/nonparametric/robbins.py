@@ -10,26 +10,18 @@ from ...hierarchy.affine import NONE, ONE
 from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
 from ...marginal.describe import Hierarchy
-from ...marginal.laws import Law
+from ...marginal.laws import Law, Summarised
 from ...marginal.posterior import Posterior
 from ...results import Layout
 from .result import NonparametricFit
 from .stripped import candidates
 
 
-class _Moments(Law):
+class _Moments(Summarised):
     """A law of which only the mean and variance are known."""
 
     def __init__(self, mean: Array, var: Array):
         self._mean, self._var = mean, var
-
-    @property
-    def mean(self) -> Array:
-        return self._mean
-
-    @property
-    def var(self) -> Array:
-        return self._var
 
     def cdf(self, x: Array) -> Array:
         return np.nan * (self._mean + x)

@@ -10,7 +10,7 @@ from ...hierarchy.affine import NONE, Affine
 from ...hierarchy.effects import EffectSpace
 from ...hierarchy.operations import Array
 from ...hierarchy.terms import Term
-from ..laws import Law, Merged, Normal, Scaled
+from ..laws import Law, Merged, Normal, Scaled, Summarised
 from ..transformed import transformed
 from .integrals import Integrals
 from .integrand import Integrand
@@ -76,19 +76,11 @@ class Conditionals:
                 yield chosen, self.blocks[number].law(own, group[chosen], merge)
 
 
-class _Measured(Law):
+class _Measured(Summarised):
     """A law with better moments than its own."""
 
     def __init__(self, law: Law, mean: Array, var: Array):
         self.law, self._mean, self._var = law, mean, var
-
-    @property
-    def mean(self) -> Array:
-        return self._mean
-
-    @property
-    def var(self) -> Array:
-        return self._var
 
     def cdf(self, x: Array) -> Array:
         return self.law.cdf(x)

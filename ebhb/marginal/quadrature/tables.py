@@ -9,7 +9,7 @@ from numpy.polynomial import legendre
 from scipy import special
 
 from ...hierarchy.operations import Array
-from ..laws import Law
+from ..laws import Law, Summarised
 from .loops import compiled
 from .panels import NODES, SERIES, WEIGHTS, Panels
 
@@ -57,19 +57,11 @@ class Table:
         return cls(starts, knots)
 
 
-class Tabled(Law):
+class Tabled(Summarised):
     """Laws with known moments, whose `table` is made when a probability is first asked for."""
 
     def __init__(self, mean: Array, var: Array, table: Callable[[], Table], index: Array):
         self._mean, self._var, self.table, self.index = mean, var, table, index
-
-    @property
-    def mean(self) -> Array:
-        return self._mean
-
-    @property
-    def var(self) -> Array:
-        return self._var
 
     def cdf(self, x: Array) -> Array:
         return special.ndtr(self._read(x, 0))
