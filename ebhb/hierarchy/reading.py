@@ -1,7 +1,7 @@
 """Reads the variables of a PyMC model into frozen records, leaving the model as it was."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -164,8 +164,23 @@ def read(
         reading.reported[name] = graph.fold(symbol - shift, symbol, shift)
     reading.potentials = {x.name: freeze(x) for x in model.potentials}
     reading.reported |= {x.name: freeze(x) for x in model.deterministics}
+    _keep_scales_positive(reading)
     _label(reading)
     return reading
+
+
+def _keep_scales_positive(reading: Reading) -> None:
+    """Confine a normal's sd to where the model has density, whatever the support of its prior."""
+    scales = set()
+    for variable in (reading.free | reading.observed).values():
+        if variable.family in ("Normal", "LogNormal", "HalfNormal", "StudentT"):
+            scale = variable.parameters[-1]
+            while kind(scale.owner) == "DimShuffle":
+                scale = scale.owner.inputs[0]
+            scales.add(scale)
+    for name, free in reading.free.items():
+        if free.symbol in scales and free.transform is None and not free.discrete:
+            reading.free[name] = replace(free, transform=pm.distributions.transforms.log)
 
 
 def _order(variable: Variable, shifts: Mapping, fixed: Mapping, observed: set) -> int:
@@ -194,6 +209,8 @@ def _replacement(name: str, prior: Any, shape: tuple[int, ...], graph: Graph) ->
             f"hyperpriors[{name!r}] must be a distribution such as pm.HalfNormal.dist(1), "
             f"not {prior!r}."
         )
+    if not prior.dtype.startswith("float"):
+        raise ModelError(f"hyperpriors[{name!r}] must be a continuous distribution.")
     batch = shape[: len(shape) - prior.owner.op.ndim_supp]
     rv = graph.rebuild(prior, {})
     if graph.shape(rv) != shape:

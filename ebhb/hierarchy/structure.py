@@ -68,6 +68,8 @@ class Structure:
         source = resolve(model)
         written = reading = read(source)
         roles = assign(written, effects, potentials)
+        if not isinstance(fixed, Mapping | None):
+            raise ModelError(f"fixed= takes names with values, as in {{'tau': 1}}, not {fixed!r}.")
         if fixed:
             _check_names("fixed", fixed, roles.hyperparameters)
             reading = read(source, fixed)

@@ -112,7 +112,7 @@ def logarithms(expressions: Sequence[Variable]) -> set[Variable]:
 
 def scaled_variables(reading: Reading, consumers: Sequence[Variable]) -> set[str]:
     """Name the variables that a free scale multiplies, as `z` in `tau * z`."""
-    scaled: set[str] = set()
+    scaled: dict[Free, list[Variable]] = {}
     free = {variable.symbol: variable for variable in reading.free.values()}
     for product, dispersions in _products(reading.graph, consumers):
         factors = [x for x in _factors(product) if reading.graph.symbols(x[0]) - dispersions]
@@ -122,28 +122,47 @@ def scaled_variables(reading: Reading, consumers: Sequence[Variable]) -> set[str
                 continue
             variable = free[next(iter(symbols))]
             others = [x for i, (x, _) in enumerate(factors) if i != position]
-            if variable.name not in scaled and _is_scalable(variable) and _is_linear(factor):
+            # Divided by its own total, it is a vector of shares.
+            shares = any(below and reading.graph.symbols(x) == symbols for x, below in factors)
+            if _is_scalable(variable) and _is_linear(factor) and not shares:
                 scales = [[free[s] for s in reading.graph.symbols(x)] for x in others]
                 if _is_scaled(reading.graph, variable, factor, product, others, scales):
-                    scaled.add(variable.name)
-    return scaled
+                    scaled.setdefault(variable, []).append(product)
+    # A mean or a coefficient that is also used as it stands has units of its own.
+    return {
+        variable.name
+        for variable, products in scaled.items()
+        if variable.symbol not in ancestors(consumers, products)
+        or (
+            _is_standard(variable)
+            and (variable.size == 1 or one_element_a_row(reading.graph, variable, consumers))
+        )
+    }
+
+
+def _is_standard(variable: Free) -> bool:
+    return variable.family == "Normal" and [
+        np.ravel(getattr(x, "data", np.nan))[0] for x in variable.parameters
+    ] == [0, 1]
 
 
 def _products(
     graph: Graph, consumers: Sequence[Variable]
 ) -> Iterator[tuple[Variable, set[Variable]]]:
     """Yield each product in the `consumers`, with the variables that are no scale in it."""
-    gammas = [x for x in consumers if kind(x.owner) == "GammaRV"]
-    groups = [([x], _dispersions(graph, x)) for x in gammas]
-    for roots, dispersions in [*groups, ([x for x in consumers if x not in gammas], set())]:
+    shaped = [x for x in consumers if kind(x.owner) in ("GammaRV", "InvGammaRV", "StudentTRV")]
+    groups = [([x], _dispersions(graph, x)) for x in shaped]
+    for roots, dispersions in [*groups, ([x for x in consumers if x not in shaped], set())]:
         for x in ancestors(roots):
             if kind(x.owner) in ("Mul", "TrueDiv", "Dot"):
                 yield x, dispersions
 
 
-def _dispersions(graph: Graph, gamma: Variable) -> set[Variable]:
-    """Return the variables that cancel from a gamma's mean, as `k` does in Gamma(k * mean, k)."""
-    shape, scale = gamma.owner.op.dist_params(gamma.owner)
+def _dispersions(graph: Graph, rv: Variable) -> set[Variable]:
+    """Return the variables that only shape `rv`, as `k` does in Gamma(k * mean, k)."""
+    shape, *_, scale = rv.owner.op.dist_params(rv.owner)
+    if kind(rv.owner) != "GammaRV":
+        return set(graph.symbols(shape)) if len(graph.symbols(shape)) == 1 else set()
     shared = graph.symbols(shape) & graph.symbols(scale)
     if not shared:
         return set()
@@ -208,9 +227,7 @@ def _is_scaled(
         return True
     if variable.size == 1:
         # Either of two scalars could scale the other, so only a standard normal is scaled.
-        standard = variable.family == "Normal" and [
-            np.ravel(getattr(x, "data", np.nan))[0] for x in variable.parameters
-        ] == [0, 1]
+        standard = _is_standard(variable)
         positive = all(
             kind(x.owner) == "Exp" or all(s.transform for s in group)
             for x, group in zip(others, scales, strict=True)

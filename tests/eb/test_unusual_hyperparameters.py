@@ -84,3 +84,17 @@ def test_minibatches_are_refused():
     with pm.Model(), pytest.raises(ebhb.ModelError, match="'y' has total_size"):
         pm.Normal("y", pm.Flat("mean"), observed=Y, total_size=600)
         ebhb.eb.fit()
+
+
+def test_a_normal_prior_on_an_sd_is_cut_at_zero():
+    def model(prior):
+        with pm.Model() as built:
+            pm.Normal("y", pm.Normal("u", 0, prior("tau"), shape=10), 1, observed=1.5 * X[:10])
+        return built
+
+    options = {"chains": 2, "cores": 1, "random_seed": 1, "progressbar": False}
+    cut, half = (ebhb.hb.fit(model(x), **options).summary() for x in (pm.Normal, pm.HalfNormal))
+    error = np.hypot(cut.loc["tau", "mcse_mean"], half.loc["tau", "mcse_mean"])
+    assert cut.loc["tau", "mean"] == pytest.approx(half.loc["tau", "mean"], abs=4 * error)
+    with pytest.raises(ebhb.ModelError, match="continuous"):
+        ebhb.hb.fit(model(pm.HalfNormal), hyperpriors={"tau": pm.Poisson.dist(2)})

@@ -66,6 +66,30 @@ def gamma_rates(prior):
     pm.Poisson("y", rate[GROUP], observed=ITEM)
 
 
+def proportional_noise():
+    mean = pm.HalfNormal("mean", shape=2)[ARM]
+    u = pm.Normal("u", 0, scale(), shape=J)
+    pm.Normal("y", mean + u[GROUP], scale("ratio") * mean, observed=Y)
+
+
+def standardised_t():
+    nu, u = pm.Gamma("nu", 2, 0.1) + 2, pm.Normal("u", 0, scale(), shape=J)
+    sigma = pm.HalfNormal("sd", shape=2)[ARM] * pt.sqrt((nu - 2) / nu)
+    pm.StudentT("y", nu=nu, mu=u[GROUP], sigma=sigma, observed=Y)
+
+
+def mediation():
+    mediator = X[:, :2] @ pm.Normal("a", shape=2)
+    pm.Normal("m", mediator, 1, observed=X[:, 2])
+    normal(pm.Normal("b") * mediator + pm.Normal("u", 0, scale(), shape=J)[GROUP])
+
+
+def normalised_shares():
+    weights = pm.HalfNormal("weights", shape=5)
+    p = pm.Dirichlet("p", scale() * weights / weights.sum(), shape=(J, 5))
+    pm.Categorical("y", p[GROUP], observed=ITEM)
+
+
 def two_parameter_irt():
     ability, difficulty = pm.Normal("ability", shape=12), pm.Normal("difficulty", shape=5)
     binary(pm.LogNormal("slope", shape=5)[ITEM] * (ability[PERSON] - difficulty[ITEM]))
@@ -97,6 +121,10 @@ CASES = {
         lambda: gamma_rates(lambda mean, sd: {"mu": mean, "sigma": sd}),
         {"rate"},
     ),
+    "noise proportional to the mean": (proportional_noise, {"u"}),
+    "residual sds of a t": (standardised_t, {"u"}),
+    "mediation": (mediation, {"u"}),
+    "normalised shares": (normalised_shares, {"p"}),
     "horseshoe": (
         lambda: normal(X @ (pm.Normal("z", shape=3) * scale() * pm.HalfCauchy("lam", 1, shape=3))),
         {"z", "lam"},
@@ -201,6 +229,7 @@ def test_effects_can_be_named(schools):
         ({"effects": ["thetas"]}, "'thetas'.*Choose from: mu, tau, theta"),
         ({"effects": ["mu"]}, r"Pass effects=\['mu', 'theta'\]"),
         ({"fixed": {"theta": 0}}, "'theta'.*Choose from: mu, tau"),
+        ({"fixed": ["tau"]}, "names with values"),
         ({"fixed": {"tau": -1}}, "outside the range"),
         ({"fixed": {"tau": [1, 2]}}, "shape"),
         ({"potentials": {"p": "likelihood"}}, "Potentials are: none"),
