@@ -137,6 +137,12 @@ def sample(
     return best
 
 
+def _joint_is_quicker(marginal: Marginal) -> bool:
+    """Several effects a group take hundreds of nodes, where a joint gradient takes one."""
+    collapsed = 2000 * marginal.cost + 64 * marginal.law_cost
+    return collapsed > 40_000 * (150 + 0.05 * marginal.structure.rows)
+
+
 def _trouble(result: HBFit) -> float:
     return result.divergences / np.prod(result.posterior.size) * 5 + np.nan_to_num(
         result.diagnostics.table["r_hat"].max()
@@ -193,13 +199,7 @@ class _Run:
                 f"{reasons}\nUse sampler='auto'."
             )
         optional = not (self._alone or settings.attempt) and self._bytes(settings) < 1e9
-        # Three effects a group take thousands of nodes, where a joint gradient takes one.
-        joint_cost = 150 + 0.05 * self.structure.rows
-        if (
-            optional
-            and self.marginal.name == "quadrature"
-            and self.marginal.cost > 100 * joint_cost
-        ):
+        if optional and self.marginal.name == "quadrature" and _joint_is_quicker(self.marginal):
             raise Declined("the joint sampler is quicker")
         self.marginal, draws = sample_collapsed(self.marginal, self.mode, settings, optional)
         posterior = Averaged(self.marginal, self.names, draws.positions, settings.seed, support)

@@ -12,6 +12,7 @@ from ..marginal.mixture import Mixture
 from ..marginal.posterior import Averaged
 
 _FREE_MICROSECONDS = 150_000  # What may be spent on accuracy that is not strictly needed.
+_MOST_MICROSECONDS = 3_000_000
 _MOST_CELLS = 20_000_000
 _SMALL_SHARE = 0.03
 
@@ -27,12 +28,12 @@ def support(posterior: Averaged) -> Array:
     if not size:
         return draws[:1]
     elements = sum(prod(posterior.shapes[name]) for name in posterior.names)
-    if len(draws) <= max(4 * size, _FREE_MICROSECONDS / (elements + marginal.cost)):
+    if len(draws) <= max(4 * size, _FREE_MICROSECONDS / (elements + marginal.law_cost)):
         return draws
     centre, root = draws.mean(0), _root(draws)
-    few = centre + np.sqrt(size) * np.concatenate([root.T, -root.T])
+    few = sigma_points(draws)
     names = [name for name in posterior.names if not is_hyper(posterior.structure, name)]
-    share, cells, cost = 0.0, 1, 3 * marginal.cost
+    share, cells, cost = 0.0, 1, marginal.law_cost
     for law in posterior.conditionals(names, few).values():
         law = law.distinct if isinstance(law, Merged) else law
         mixture = Mixture(law, np.full(len(few), 1 / len(few)))
@@ -40,7 +41,8 @@ def support(posterior: Averaged) -> Array:
         share = max(share, np.quantile(np.nan_to_num(shares), 0.999) if len(shares) else 0.0)
         cells += len(mixture.mean)
         cost += len(mixture.mean) * (0.1 if isinstance(law, Normal) else 2.0)
-    needed = 0 if share < _SMALL_SHARE else min(max(64, 1500 * share), _MOST_CELLS / cells)
+    wanted = max(64, min(1500 * share, _MOST_MICROSECONDS / marginal.law_cost))
+    needed = 0 if share < _SMALL_SHARE else min(wanted, _MOST_CELLS / cells)
     count = int(max(needed, _FREE_MICROSECONDS / cost))
     if count < max(32, 3 * size):
         return few
@@ -52,6 +54,12 @@ def support(posterior: Averaged) -> Array:
     white = (subset - subset.mean(0)) @ np.linalg.pinv(root).T
     values, vectors = np.linalg.eigh(white.T @ white / count)
     return centre + white @ (vectors / np.sqrt(np.maximum(values, 1e-6))) @ vectors.T @ root.T
+
+
+def sigma_points(draws: Array) -> Array:
+    """Return two points for each coordinate, with the mean and covariance of the draws."""
+    axes = np.sqrt(draws.shape[1]) * _root(draws).T
+    return draws.mean(0) + np.concatenate([axes, -axes])
 
 
 def _root(draws: Array) -> Array:

@@ -90,7 +90,7 @@ def _detect(reading: Reading, names: list[str], declared: Mapping[str, str]) -> 
 
 
 def _declared(reading: Reading, names: list[str], effects: Sequence[str]) -> list[str]:
-    chosen = [effects] if isinstance(effects, str) else list(effects)
+    chosen = [effects] if isinstance(effects, str) else [getattr(x, "name", x) for x in effects]
     for name in chosen:
         if name not in reading.free:
             hint = ""

@@ -43,6 +43,11 @@ class Marginal(ABC):
     def __init__(self, structure: Structure):
         self.structure = structure
 
+    @property
+    def law_cost(self) -> float:
+        """As `cost`, for the conditional laws at one point, with their quantiles."""
+        return 3 * self.cost
+
     @abstractmethod
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         """Return log m(y | point), with every constant, and its gradient."""

@@ -14,13 +14,14 @@ from ..eb import EBFit
 from ..eb.nonparametric import NonparametricFit
 from ..errors import DataError, Declined, ModelError
 from ..hb import HBFit
-from ..hb.support import support
+from ..hb.support import sigma_points, support
 from ..hierarchy.operations import Array
 from ..hierarchy.structure import Structure
 from ..marginal.choose import choose
 from ..marginal.posterior import Averaged, Drawn
 from ..results import Fit
 
+_DEAR_LAWS = 10_000  # Microseconds a point, from which the split rests on a few points.
 _DEAREST_CONDITIONAL = 100_000  # Microseconds a value. The report needs about a hundred.
 
 
@@ -80,8 +81,11 @@ def averaged(eb: EBFit, hb: HBFit, names: Sequence[str]) -> Averaged | None:
     )
     if not np.isfinite(points).all():  # HB's hyperprior reaches beyond the model's own.
         return None
+    dear = marginal.law_cost > _DEAR_LAWS and hyper.size
     sample = points.reshape(*hb.posterior.size, hyper.size)
-    return Averaged(marginal, names, sample, hb.random_seed, support)
+    return Averaged(
+        marginal, names, sample, hb.random_seed, sigma_points(points) if dear else support
+    )
 
 
 def share_hyperparameters(eb: EBFit, hb: HBFit) -> bool:

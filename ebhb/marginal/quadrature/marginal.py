@@ -24,6 +24,7 @@ from .staged import Staged
 from .tuning import POSTERIOR_ERROR, checked
 
 MOST_EFFECTS = 3
+_TABLE_COSTS = (0, 20, 1_000, 30_000)  # Microseconds for a group's laws, by its number of effects.
 _WORTH_A_SHORTCUT = 200  # Microseconds a value.
 
 
@@ -176,6 +177,11 @@ class Quadrature(Product):
         self._terms = [*structure.likelihood_terms, *self.space.prior_terms]
         self._groups = Groups(self._terms, self.space.size)
         check_groups(self.space, self._terms, self._groups)
+
+    @property
+    def law_cost(self) -> float:
+        blocks = [x.block for x in self.integrals]
+        return 3 * self.cost + sum(len(x.counts) * _TABLE_COSTS[x.effects] for x in blocks)
 
     def _lay_out(self) -> list[Integrals]:
         space, terms, groups = self.space, self._terms, self._groups
