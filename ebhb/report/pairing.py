@@ -22,7 +22,7 @@ from ..marginal.posterior import Averaged, Drawn
 from ..results import Fit
 
 _DEAR_LAWS = 10_000  # Microseconds a point, from which the split rests on a few points.
-_DEAREST_CONDITIONAL = 100_000  # Microseconds a value. The report needs about a hundred.
+_DEAREST_CONDITIONAL = 300_000  # And from which it is left out.
 
 
 def check_pair(eb: EBFit, hb: HBFit) -> None:
@@ -73,7 +73,7 @@ def averaged(eb: EBFit, hb: HBFit, names: Sequence[str]) -> Averaged | None:
     if not share_hyperparameters(eb, hb):
         return None
     marginal = eb.fitted("compare")[0]
-    if marginal.name == "monte_carlo" or marginal.cost > _DEAREST_CONDITIONAL:
+    if marginal.name == "monte_carlo" or marginal.law_cost > _DEAREST_CONDITIONAL:
         return None
     hyper = marginal.structure.hyper
     points = (

@@ -19,6 +19,8 @@ from .rules import Plan, locate, slices
 from .tables import Gathered, Table, Tabled
 
 _TABLE_TOLERANCE = 1e-7
+# For one point, and for an average over draws, whose Monte Carlo error is larger by far.
+_CDF_ERRORS = (3e-7, 3e-6)
 
 
 class Conditionals:
@@ -130,23 +132,27 @@ class _Block:
 
     def _tabulate(self, cells: Array | None = None, direction: Array | None = None) -> Table:
         """Tabulate every cell's one effect, or else the chosen cells' effects along directions."""
-        size, tables = self.integrals.block.size, []
-        plan = replace(self.integrals.plan, tolerance=_TABLE_TOLERANCE)
         with np.errstate(all="ignore"):
-            for first, own, f in self.integrals.batches(self.points):
-                if cells is not None and direction is not None:
-                    along = direction[:, first // size :][:, : len(own)].reshape(f.effects, -1)
-                    f = f.take((cells + size * np.arange(len(own))[:, None]).ravel())
-                    f = f.turned(_reflection(along))
-                tables += [table for _, chunk in f.chunks(50) for table in _tables(chunk, plan)]
-        return Table.join(tables)
+            return Table.join(self._pieces(cells, direction))
+
+    def _pieces(self, cells: Array | None, direction: Array | None) -> Iterator[Table]:
+        size = self.integrals.block.size
+        plan = replace(self.integrals.plan, tolerance=_TABLE_TOLERANCE)
+        for first, own, f in self.integrals.batches(self.points):
+            if cells is not None and direction is not None:
+                along = direction[:, first // size :][:, : len(own)].reshape(f.effects, -1)
+                f = f.take((cells + size * np.arange(len(own))[:, None]).ravel())
+                f = f.turned(_reflection(along))
+            for _, chunk in f.chunks(50):
+                yield from _tables(chunk, plan, _CDF_ERRORS[len(self.points) > 1])
 
 
-def _tables(f: Integrand, plan: Plan) -> list[Table]:
+def _tables(f: Integrand, plan: Plan, error: float) -> list[Table]:
     frame, crowded, rivals = locate(f, plan)
     cells = np.arange(f.size)
     return [
-        Table.of(x.panels) for x in slices(f, cells, cells, frame, (crowded, rivals), plan, 1.0)
+        Table.of(x.panels, error)
+        for x in slices(f, cells, cells, frame, (crowded, rivals), plan, 1.0)
     ]
 
 

@@ -1,6 +1,6 @@
 """Laws of any shape, held as cubic splines from a value to its normal score."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +16,6 @@ from .panels import NODES, SERIES, WEIGHTS, Panels
 #: Maps a panel's density at its nodes to the integral up to each node.
 _RUNNING = legendre.legval(NODES, legendre.legint(SERIES, lbnd=-1)).T
 _RAREST = 1e-9  # Beyond this tail probability the spline continues as a straight line.
-_CDF_ERROR = 3e-7
 _LAST_SCORE = 7.0
 
 
@@ -28,8 +27,8 @@ class Table:
     knots: Array
 
     @classmethod
-    def of(cls, panels: Panels) -> "Table":
-        """Tabulate each cell's density."""
+    def of(cls, panels: Panels, error: float) -> "Table":
+        """Tabulate each cell's distribution function, to within `error`."""
         size, cell = len(panels.log), panels.cell
         x, stretch = panels.place(NODES[:, None])
         density = np.nan_to_num(panels.density)
@@ -42,19 +41,19 @@ class Table:
         normal = np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
         knots = np.stack([x, score, density / normal], axis=1)
         starts = np.concatenate([[0], np.cumsum(inside.sum(1))])[starts]
-        keep = _thinned(knots, starts, np.minimum(_CDF_ERROR / normal, 1e-3))
+        keep = _thinned(knots, starts, np.minimum(error / normal, 1e-3))
         return cls(np.concatenate([[0], np.cumsum(keep)])[starts], knots[keep])
 
     @classmethod
-    def join(cls, tables: list["Table"]) -> "Table":
-        """Lay tables end to end. The list is emptied on the way, so no knot is held twice."""
-        starts = np.cumsum(np.concatenate([[0], *(np.diff(x.starts) for x in tables)]))
-        knots, end = np.empty((starts[-1], 3)), starts[-1]
-        while tables:
-            last = tables.pop().knots
-            knots[end - len(last) : end] = last
-            end -= len(last)
-        return cls(starts, knots)
+    def join(cls, tables: Iterable["Table"]) -> "Table":
+        """Lay tables end to end, as they come, so that no knot is held twice."""
+        counts, knots = [np.zeros(1, dtype=int)], np.empty((0, 3))
+        for table in tables:
+            counts.append(np.diff(table.starts))
+            end = len(knots)
+            knots.resize((end + len(table.knots), 3), refcheck=False)
+            knots[end:] = table.knots
+        return cls(np.cumsum(np.concatenate(counts)), knots)
 
 
 class Tabled(Summarised):
