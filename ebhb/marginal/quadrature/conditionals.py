@@ -19,8 +19,6 @@ from .rules import Plan, locate, slices
 from .tables import Gathered, Table, Tabled
 
 _TABLE_TOLERANCE = 1e-7
-# For one point, and for an average over draws, whose Monte Carlo error is larger by far.
-_CDF_ERRORS = (3e-7, 3e-6)
 
 
 class Conditionals:
@@ -144,15 +142,14 @@ class _Block:
                 f = f.take((cells + size * np.arange(len(own))[:, None]).ravel())
                 f = f.turned(_reflection(along))
             for _, chunk in f.chunks(50):
-                yield from _tables(chunk, plan, _CDF_ERRORS[len(self.points) > 1])
+                yield from _tables(chunk, plan)
 
 
-def _tables(f: Integrand, plan: Plan, error: float) -> list[Table]:
+def _tables(f: Integrand, plan: Plan) -> list[Table]:
     frame, crowded, rivals = locate(f, plan)
     cells = np.arange(f.size)
     return [
-        Table.of(x.panels, error)
-        for x in slices(f, cells, cells, frame, (crowded, rivals), plan, 1.0)
+        Table.of(x.panels) for x in slices(f, cells, cells, frame, (crowded, rivals), plan, 1.0)
     ]
 
 

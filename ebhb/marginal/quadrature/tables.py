@@ -16,6 +16,7 @@ from .panels import NODES, SERIES, WEIGHTS, Panels
 #: Maps a panel's density at its nodes to the integral up to each node.
 _RUNNING = legendre.legval(NODES, legendre.legint(SERIES, lbnd=-1)).T
 _RAREST = 1e-9  # Beyond this tail probability the spline continues as a straight line.
+_CDF_ERROR = 3e-7
 _LAST_SCORE = 7.0
 
 
@@ -27,8 +28,8 @@ class Table:
     knots: Array
 
     @classmethod
-    def of(cls, panels: Panels, error: float) -> "Table":
-        """Tabulate each cell's distribution function, to within `error`."""
+    def of(cls, panels: Panels) -> "Table":
+        """Tabulate each cell's density."""
         size, cell = len(panels.log), panels.cell
         x, stretch = panels.place(NODES[:, None])
         density = np.nan_to_num(panels.density)
@@ -41,7 +42,7 @@ class Table:
         normal = np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
         knots = np.stack([x, score, density / normal], axis=1)
         starts = np.concatenate([[0], np.cumsum(inside.sum(1))])[starts]
-        keep = _thinned(knots, starts, np.minimum(error / normal, 1e-3))
+        keep = _thinned(knots, starts, np.minimum(_CDF_ERROR / normal, 1e-3))
         return cls(np.concatenate([[0], np.cumsum(keep)])[starts], knots[keep])
 
     @classmethod
