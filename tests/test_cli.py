@@ -37,7 +37,8 @@ def test_a_file_as_people_save_it_gives_every_output(run):
     table = pd.read_csv("a.csv", index_col=0)
     assert table.index[0] == "theta[=1]"
     assert table["eb_sd"].iloc[0] ** 2 == pytest.approx(6.37642e-4, rel=1e-4)  # By MASS::glm.nb.
-    assert run("compare a.nc").stdout == result.stdout
+    written = "Wrote a.csv\nWrote a.html\nWrote a.nc\n"
+    assert run("compare a.nc").stdout + written == result.stdout
     assert "Verdict: converged" in run("diagnose a.nc --strict").stdout
 
 

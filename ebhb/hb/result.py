@@ -141,7 +141,12 @@ class HBFit(Fit):
             mass, spread = law.mass_and_spread(lower, upper)
             return mass, spread / np.sqrt(self._effective_size(law))
         mass = law.mass(lower, upper)
-        return mass, np.sqrt(np.abs(mass * (1 - mass)) / self._effective_size(law))
+        inside = (
+            Sampled((lower <= law.draws) & (law.draws <= upper))
+            if isinstance(law, Sampled)
+            else law
+        )
+        return mass, np.sqrt(np.abs(mass * (1 - mass)) / self._effective_size(inside))
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """Return the mean, sd, interval and diagnostics of every element, as `az.summary` does.
@@ -181,15 +186,11 @@ class HBFit(Fit):
         )
 
     def _error_of_sd(self, law: Law) -> Array:
-        if isinstance(law, Mixture):
-            spread = law.spread_of_variance
-        else:
-            spread = (
-                ((law.draws - law.mean) ** 2).std(0)
-                if isinstance(law, Sampled)
-                else 2**0.5 * law.var
-            )
-        return np.where(law.var > 0, spread / np.sqrt(4 * law.var * self._effective_size(law)), 0.0)
+        # NUTS's draws can be antithetic in the mean and yet sticky in their squares.
+        averaged = Sampled((law.draws - law.mean) ** 2) if isinstance(law, Sampled) else law
+        spread = law.spread_of_variance if isinstance(law, Mixture) else np.sqrt(averaged.var)
+        size = self._effective_size(averaged)
+        return np.where(law.var > 0, spread / np.sqrt(4 * law.var * size), 0.0)
 
     def _error_of_quantile(self, law: Law, probability: float) -> Array:
         step = min(probability, 1 - probability) / 3
