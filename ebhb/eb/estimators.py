@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import import_module
 
 import numpy as np
 
@@ -54,9 +53,9 @@ def estimate(
     with np.errstate(all="ignore"):
         if estimator == "reml":
             # Imported here because it brings numba kernels with it.
-            marginal, optimum = import_module(f"{__package__}.reml").restricted(
-                marginal, max_iterations
-            )
+            from .reml import restricted
+
+            marginal, optimum = restricted(marginal, max_iterations)
             check_optimum(marginal, optimum)
             return marginal, optimum
         if not marginal.structure.hyper.size:

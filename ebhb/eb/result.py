@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -189,9 +188,10 @@ class EBFit(Fit):
         if correction is None:
             return super().interval(ci_prob)
         check_probability(ci_prob)
-        return import_module(f"{__package__}.corrections").corrected_interval(
-            self, correction, ci_prob, **options
-        )
+        # Imported here because the corrections are built on this module.
+        from .corrections import corrected_interval
+
+        return corrected_interval(self, correction, ci_prob, **options)
 
     def fitted(self, purpose: str) -> tuple[Marginal, Optimum]:
         """Return the marginal and the estimate, or say that `purpose` needs them."""

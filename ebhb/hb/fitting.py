@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -178,9 +177,10 @@ class _Run:
     def first(self, samplers: Sequence[str], settings: Settings) -> HBFit:
         """Sample by the first of `samplers` that applies."""
         self._alone = len(samplers) == 1
+        ways = {"collapsed": self._collapsed, "joint": self._joint, "pymc": self._pymc}
         for sampler in samplers:
             try:
-                posterior, draws = getattr(self, f"_{sampler}")(settings)
+                posterior, draws = ways[sampler](settings)
                 break
             except (Declined, ConvergenceError):
                 if sampler == samplers[-1]:
@@ -209,7 +209,9 @@ class _Run:
         self._check_size(settings)
         structure = self.structure
         # Imported here because it brings numba kernels with it.
-        draws = import_module(f"{__package__}.joint").sample_joint(structure, settings)
+        from .joint import sample_joint
+
+        draws = sample_joint(structure, settings)
         return Drawn(
             structure, self.names, _natural(structure, draws.positions), settings.seed
         ), draws

@@ -11,6 +11,7 @@ from scipy import sparse
 from ...errors import ConvergenceError
 from ...hierarchy.affine import Affine
 from ...hierarchy.coefficients import Coefficients
+from ...hierarchy.effects import EffectSpace
 from ...hierarchy.operations import Array
 from ..contract import Marginal
 from ..laws import Law, Normal
@@ -96,9 +97,7 @@ class NormalMarginal(Marginal):
     def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
         if not targets:
             return []
-        numbers = coefficient_numbers(targets)
-        coefficients = self.space.coefficients(numbers)
-        readers = [Target(target, numbers, self.space.size) for target in targets]
+        readers, coefficients = read_targets(self.space, targets)
         moments = [np.empty((2, len(points), len(target))) for target in targets]
         for i, point in enumerate(points):
             found, c = self.require(point), coefficients(point)
@@ -145,3 +144,11 @@ class Target:
 
     def _matrix(self, data: Array) -> sparse.csr_array:
         return sparse.csr_array((data, self._effect, self._pointers), shape=self._shape)
+
+
+def read_targets(
+    space: EffectSpace, targets: Sequence[Affine]
+) -> tuple[list[Target], Coefficients]:
+    """Prepare `targets`, and return them with the function that gives their coefficients."""
+    numbers = coefficient_numbers(targets)
+    return [Target(x, numbers, space.size) for x in targets], space.coefficients(numbers)

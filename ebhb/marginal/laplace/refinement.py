@@ -13,8 +13,8 @@ from ..laws import Gamma, Law, Scaled
 from ..newton import information_at
 from .chain import Chain
 from .coordinates import Coordinates, Frame
-from .integrand import HALF_LOG_TAU, coefficient_numbers
-from .normal import Target
+from .integrand import HALF_LOG_TAU
+from .normal import Target, read_targets
 
 if TYPE_CHECKING:
     from .marginal import Laplace
@@ -144,9 +144,7 @@ class Reweighted(Marginal):
     def affine_laws(self, targets: Sequence[Affine], points: Array) -> list[Law | None]:
         if not targets:
             return []
-        numbers = coefficient_numbers(targets)
-        coefficients = self.space.coefficients(numbers)
-        readers = [Target(target, numbers, self.space.size) for target in targets]
+        readers, coefficients = read_targets(self.space, targets)
         found = [self._moments(readers, point, coefficients(point)) for point in points]
         return [_skewed(*np.stack(moments, axis=1)) for moments in zip(*found, strict=True)]
 
