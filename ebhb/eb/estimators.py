@@ -69,9 +69,8 @@ def estimate(
                 check_optimum(marginal, optimum, estimator in ("ml", "penalized"))
                 return marginal, optimum
             better.seed = marginal.seed
-            marginal, starts = better, [optimum.near]
-    other = "fewer effects=" if marginal.name == "monte_carlo" else "integration='monte_carlo'"
+            marginal, starts = better, [optimum.near] if better.smooth else None
     raise ConvergenceError(
         f"The {marginal.name} integral was still changing after {_MOST_REFINEMENTS} refinements. "
-        f"Try {other}, or ebhb.hb.fit."
+        "Try integration='monte_carlo', or ebhb.hb.fit."
     )

@@ -28,6 +28,7 @@ class Marginal(ABC):
     ----------
     name : the value of `integration=` that chooses this method.
     exact : whether the value is exact, or is made so by `refined`. Only then may HB collapse.
+    smooth : whether it has a gradient, which all but the plainest Monte Carlo has.
     space : the coordinates of the effects that `laws` and `draw` use.
     cost : about how many microseconds a value takes, judged from sizes and never from a clock,
         since choices made from it must be reproducible.
@@ -36,6 +37,7 @@ class Marginal(ABC):
 
     name: ClassVar[str]
     exact: bool = True
+    smooth: bool = True
     space: EffectSpace
     cost: float
     seed: int = 0

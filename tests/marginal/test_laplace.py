@@ -8,7 +8,7 @@ from ebhb import eb
 from ebhb.errors import Declined
 from ebhb.hierarchy.structure import Structure
 from ebhb.marginal.laplace import Laplace
-from ebhb.marginal.laplace.refinement import Reweighted
+from ebhb.marginal.laplace.reweighted import Reweighted
 from tests import reference
 from tests.marginal.normal_models import PRIORS, differences
 
@@ -152,6 +152,40 @@ def test_auto_keeps_an_approximation_that_is_good():
     fit = eb.fit(reference.model("grouseticks"))
     assert fit.integration == "laplace"
     assert 0 < fit.notes["laplace_shift_in_standard_errors"] < 0.25
+
+
+@pytest.mark.parametrize(
+    ("prior", "law", "groups"),
+    [
+        (lambda s: pm.Uniform("tau", 0, s), stats.uniform, 8),
+        pytest.param(
+            lambda s: pm.HalfNormal("tau", s), stats.halfnorm, 200, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_auto_integrates_a_scale_that_is_itself_an_effect(prior, law, groups):
+    rng = np.random.default_rng(0)
+    y = rng.normal(rng.normal(1, 0.1, groups), 1, (5, groups))
+    with pm.Model() as model:
+        sigma = pm.HalfNormal("sigma")
+        pm.Normal("y", pm.Normal("u", pm.Flat("mu"), prior(sigma), shape=groups), sigma, observed=y)
+    shares = law.ppf((np.arange(4000) + 0.5) / 4000)
+
+    def heights(mu, sigma):
+        between = stats.norm.logpdf(y.mean(0)[:, None], mu, sigma * np.sqrt(shares**2 + 1 / 5))
+        within = stats.norm.logpdf(y, y.mean(0), sigma).sum()
+        return between.sum(0) + within + groups * np.log(2 * np.pi * sigma**2 / 5) / 2
+
+    exact = optimize.minimize(lambda x: np.log(4000) - special.logsumexp(heights(*x)), [1.0, 1.0])
+    fit = eb.fit(model, random_seed=0)
+    assert abs(fit.log_marginal + exact.fun) < 4 * fit.notes["log_marginal_mcse"] < 0.4
+    for name, value in zip(("mu", "sigma"), exact.x, strict=True):
+        error = fit.notes["mcse_in_standard_errors"] * fit.hyper_se[name]
+        assert abs(fit.hyper[name] - value) < 4 * error
+    at = float(fit.hyper.mu), float(fit.hyper.sigma)
+    draws = fit.idata["posterior"]["tau"].values
+    error = stats.sem(draws.reshape(20, -1).mean(1))
+    assert abs(fit.mean.tau - special.softmax(heights(*at)) @ shares * at[1]) < 4 * error
 
 
 def test_reweighted_gradient_agrees_with_finite_differences():

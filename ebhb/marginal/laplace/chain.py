@@ -4,8 +4,10 @@ import numpy as np
 
 from ...hierarchy.operations import Array
 from .coordinates import Frame
+from .integrand import HALF_LOG_TAU
 
 _MOST_STEPS = 96
+_TEMPERATURES = 8
 
 
 class Chain:
@@ -41,6 +43,25 @@ class Chain:
     def draw(self, count: int) -> Array:
         """Return the next states, in rows."""
         return np.array([self.advance() for _ in range(count)])
+
+    def log_integral(self, count: int) -> tuple[float, float]:
+        """Return log m and its Monte Carlo error: the integral over heat of the mean excess."""
+        nodes, weights = np.polynomial.legendre.leggauss(_TEMPERATURES)
+        # The mean bends most at the two ends, so the nodes are drawn towards them.
+        heats, weights = (1 - np.sin(np.pi * nodes / 2)) / 2, weights * np.cos(np.pi * nodes / 2)
+        size, means = len(self.z), []
+        for heat in heats:
+            self.warm_up(12, heat)
+            excess, control = np.empty((2, count))
+            for k in range(count):
+                z = self.advance()
+                # Integration by parts shows that this has mean 0.
+                excess[k], control[k] = self.excess, z @ (heat * self.push - z) + size
+            slope = np.linalg.lstsq((control - control.mean())[:, None], excess - excess.mean())[0]
+            means.append([x.mean() for x in np.array_split(excess - slope * control, 10)])
+        batches = weights @ np.array(means) / weights.sum()
+        error = batches.std(ddof=1) / np.sqrt(len(batches))
+        return float(batches.mean() + HALF_LOG_TAU * size), float(error)
 
     def _excess(self, z: Array) -> tuple[float, Array]:
         value, gradient = self.frame.density(z)

@@ -8,9 +8,9 @@ from ...hierarchy.structure import Structure
 from ..contract import Marginal
 from ..newton import CHEAP
 from .blocks import CORNERS, TermBlock
+from .check import checked
 from .integrand import Integrand, Mode
 from .normal import NormalMarginal
-from .refinement import TOLERANCE, Reweighted, log_error, shift
 from .starts import pooled_starts
 
 _CONCAVE = {"Bernoulli", "Binomial", "Poisson"}
@@ -79,19 +79,19 @@ class Laplace(NormalMarginal):
     def starts(self) -> list[Array]:
         return pooled_starts(self.structure, self.integrand)
 
+    @property
+    def is_tangled(self) -> bool:
+        """Whether effects meet other than in a sum, as when one is the scale of others.
+
+        Their joint mode may then lie far from their mass, however many data there are.
+        """
+        blocks = (x for x in self.integrand.blocks if isinstance(x, TermBlock))
+        return any(x.depth > 1 and not x.quadratic for x in blocks)
+
     def refined(self, points: Array, covariance: Array | None = None) -> Marginal | None:
         if self.integrand.quadratic or covariance is None:
             return None
-        if len(covariance):
-            error = self._notes["laplace_shift_in_standard_errors"] = shift(
-                self, points[0], covariance
-            )
-        else:
-            # With every hyperparameter fixed, the value of log m is the whole answer.
-            error = self._notes["laplace_log_marginal_error"] = log_error(self, points[0])
-        if abs(error) < TOLERANCE:
-            return None
-        return Reweighted(self, points[0], final=abs(error) < 1)
+        return checked(self, points[0], covariance, self._notes)
 
     def notes(self) -> dict[str, float]:
         return self._notes

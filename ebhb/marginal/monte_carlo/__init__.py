@@ -1,11 +1,13 @@
 """The last resort: effects are integrated out by drawing them, given the hyperparameters."""
 
+from contextlib import suppress
+
 from ...errors import Declined
 from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
 from ..contract import Marginal
 from ..laplace import Laplace
-from ..laplace.refinement import Reweighted
+from ..laplace.reweighted import Reweighted
 from .marginal import Simulated
 
 
@@ -19,8 +21,8 @@ class _FromLaplace(Laplace):
 
 
 def MonteCarlo(structure: Structure) -> Marginal:
-    """Return a Monte Carlo marginal, guided by a Laplace approximation if there is one."""
-    try:
-        return _FromLaplace(structure)
-    except Declined:
-        return Simulated(structure)
+    """Return a Monte Carlo marginal, guided by a Laplace approximation if there is a fair one."""
+    with suppress(Declined):
+        if not (guide := _FromLaplace(structure)).is_tangled:
+            return guide
+    return Simulated(structure)

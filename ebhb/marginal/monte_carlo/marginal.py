@@ -1,7 +1,7 @@
 """The marginal of any model that has a density, from draws of its effects."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -58,16 +58,16 @@ class Simulated(Marginal):
     """Estimates by conditional draws, and finds log m by annealed importance sampling."""
 
     name = "monte_carlo"
-    exact = False
+    exact = smooth = False
     cost = 1e7
 
-    def __init__(self, structure: Structure):
+    def __init__(self, structure: Structure, notes: Mapping[str, float] | None = None):
         super().__init__(structure)
         atoms = any(x.has_point_mass for x in structure.effects)
         self.space = effect_space(structure) if atoms else structure.space()
         self._support = supports(structure, self.space, _UNBOUNDED)
         self._chains: Chains | None = None
-        self._notes: dict[str, float] = {}
+        self._notes = dict(notes or {})
 
     @cached_property
     def _joint(self) -> Joint:

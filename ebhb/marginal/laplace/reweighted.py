@@ -1,4 +1,4 @@
-"""Measures the error of a Laplace approximation by conditional draws, and removes it."""
+"""Removes the error of a Laplace approximation by reweighting draws made around its mode."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -13,51 +13,28 @@ from ..laws import Gamma, Law, Scaled
 from ..newton import information_at
 from .chain import Chain
 from .coordinates import Coordinates, Frame
-from .integrand import HALF_LOG_TAU
 from .normal import Target, read_targets
 
 if TYPE_CHECKING:
     from .marginal import Laplace
 
-TOLERANCE = 0.25  #: The shift of an estimate, in standard errors, that calls for refinement.
-_BATCH, _MOST_BATCHES = 8, 40
 _SCOUTS = 100  # Draws that serve while the estimate is still moving.
-_TEMPERATURES = 8
+_MOST_ANCHORS = 5
 
 
-def shift(laplace: "Laplace", point: Array, covariance: Array) -> float:
-    """Return how far the error moves the estimate `point`, in standard errors.
-
-    Draws are added until the shift is clearly on one side of `TOLERANCE`.
-    """
-    chain, gradient, scores = _chain(laplace, point), laplace.require(point).gradient(), []
-    for count in range(1, _MOST_BATCHES + 1):
-        error = chain.frame.score(chain.draw(_BATCH)) - gradient
-        scores.append(laplace.coefficients.pullback(point, error))
-        if count >= 4:
-            shifts, noise = _shifts(np.array(scores), covariance)
-            margin = (2 + 8 / count) * noise
-            if (shifts + margin < TOLERANCE).all() or (shifts - margin > TOLERANCE).any():
-                break
-    return float(shifts.max(initial=0.0))
-
-
-def log_error(laplace: "Laplace", point: Array) -> float:
-    """Return roughly how much the approximation exceeds log m."""
-    return laplace.value(point) - _integrate(_chain(laplace, point), 30)[0]
-
-
-def _chain(laplace: "Laplace", point: Array) -> Chain:
-    frame = Coordinates(laplace.require(point)).require(laplace.coefficients(point))
-    # A seed of its own keeps the choice of method the same from run to run.
-    return Chain(frame, np.random.default_rng(0)).warm_up(16)
-
-
-def _shifts(scores: Array, covariance: Array) -> tuple[Array, Array]:
+def newton_steps(scores: Array, covariance: Array) -> tuple[Array, Array]:
     """Return the Newton step of the mean score and its Monte Carlo error, in standard errors."""
     errors = np.sqrt(np.diag(covariance))
     steps = (np.nan_to_num(scores) @ covariance)[:, errors > 0] / errors[errors > 0]
     return np.abs(steps.mean(0)), steps.std(0, ddof=1) / np.sqrt(len(steps))
+
+
+def simulated(laplace: "Laplace") -> Marginal:
+    """Return the Monte Carlo marginal that makes no use of a mode."""
+    # Imported here because that package builds on this one.
+    from ..monte_carlo.marginal import Simulated
+
+    return Simulated(laplace.structure, laplace.notes())
 
 
 class Reweighted(Marginal):
@@ -70,10 +47,11 @@ class Reweighted(Marginal):
     name = "monte_carlo"
     exact = False
 
-    def __init__(self, laplace: "Laplace", anchor: Array, final: bool = False):
+    def __init__(self, laplace: "Laplace", anchor: Array, final: bool = False, earlier: int = 0):
         super().__init__(laplace.structure)
         self.laplace, self.space, self.seed = laplace, laplace.space, laplace.seed
         self.anchor, self.final = anchor, final or not len(anchor)
+        self._anchors = earlier + 1
         self._coordinates = Coordinates(laplace.require(anchor))
         count = int(np.clip(4e8 / laplace.cost / 100, 200, 2000)) if self.final else _SCOUTS
         self.cost = count * laplace.cost / 10
@@ -84,7 +62,7 @@ class Reweighted(Marginal):
         self._chunks = np.array_split(np.arange(count), min(count // 4, 1 + count * width // 2**18))
         self._level, self._notes = laplace.value(anchor), {"draws": float(count)}
         if self.final:
-            self._level, self._notes["log_marginal_mcse"] = _integrate(chain, count // 4)
+            self._level, self._notes["log_marginal_mcse"] = chain.log_integral(count // 4)
         self._level -= np.log(count)
 
     def value(self, point: Array) -> float:
@@ -119,11 +97,13 @@ class Reweighted(Marginal):
         weights = softmax(self._logs(self._at(points[0])))
         evenness = 1 / (len(weights) * (weights @ weights))
         if not self.final or evenness < 0.5:
-            return Reweighted(self.laplace, points[0], final=self.final or evenness > 0.3)
+            if self._anchors == _MOST_ANCHORS:
+                return simulated(self.laplace)
+            return Reweighted(self.laplace, points[0], self.final or evenness > 0.3, self._anchors)
         if covariance is not None and len(covariance):
             frame, pullback = self._at(self.anchor), self.laplace.coefficients.pullback
             scores = [pullback(self.anchor, frame.score(z)) for z in np.array_split(self._z, 20)]
-            noise = _shifts(np.array(scores), covariance)[1]
+            noise = newton_steps(np.array(scores), covariance)[1]
             self._notes["mcse_in_standard_errors"] = float(noise.max(initial=0.0))
         return None
 
@@ -190,22 +170,3 @@ def _skewed(mean: Array, variance: Array, third: Array) -> Law:
     shape = 4 / np.clip(np.abs(skewness), 1e-2, 2.0) ** 2
     slope = np.copysign(sd / np.sqrt(shape), skewness)
     return Scaled(Gamma(shape, np.ones(1)), mean - slope * shape, slope)
-
-
-def _integrate(chain: Chain, count: int) -> tuple[float, float]:
-    """Return log m and its Monte Carlo error: the integral over heat of the mean excess."""
-    nodes, weights = np.polynomial.legendre.leggauss(_TEMPERATURES)
-    # The mean bends most at the two ends, so the nodes are drawn towards them.
-    heats, weights = (1 - np.sin(np.pi * nodes / 2)) / 2, weights * np.cos(np.pi * nodes / 2)
-    size, means = len(chain.z), []
-    for heat in heats:
-        chain.warm_up(12, heat)
-        excess, control = np.empty((2, count))
-        for k in range(count):
-            z = chain.advance()
-            # Integration by parts shows that this has mean 0.
-            excess[k], control[k] = chain.excess, z @ (heat * chain.push - z) + size
-        slope = np.linalg.lstsq((control - control.mean())[:, None], excess - excess.mean())[0]
-        means.append([x.mean() for x in np.array_split(excess - slope * control, 10)])
-    batches = weights @ np.array(means) / weights.sum()
-    return batches.mean() + HALF_LOG_TAU * size, float(batches.std(ddof=1) / np.sqrt(len(batches)))
