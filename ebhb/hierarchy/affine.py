@@ -140,17 +140,20 @@ class Affine:
         """Return the Jacobian in the effects: each entry's row, effect and value, sorted by row."""
         matrix = self.matrix
         keep = (self.effect != NONE)[matrix.indices] & (matrix.data != 0)
-        rows, atoms = self.rows[keep], matrix.indices[keep]
-        base = int(self.effect.max(initial=0)) + 1
-        keys = rows * base + self.effect[atoms]
-        order = np.argsort(keys, kind="stable")
-        keys = keys[order]
-        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        at = slice(None) if keep.all() else np.flatnonzero(keep)
+        rows, atoms, data = self.rows[at], matrix.indices[at], matrix.data[at]
+        effects, pointers = self.effect[atoms], np.arange(len(rows) + 1)
+        # Most often the entries are in order already, with one for each row and effect.
+        if not ((rows[1:] > rows[:-1]) | (effects[1:] > effects[:-1])).all():
+            keys = rows * (int(effects.max()) + 1) + effects
+            order = np.argsort(keys, kind="stable")
+            starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+            rows, effects = rows[order[starts]], effects[order[starts]]
+            atoms, data, pointers = atoms[order], data[order], np.append(starts, len(keys))
         coefficients, column = numbered(self.coefficient)
-        entries = (matrix.data[keep][order], column[atoms[order]], np.append(starts, len(keys)))
-        values = sparse.csr_array(entries, shape=(len(starts), len(coefficients)))
-        slopes = Affine(values, coefficients, np.full(len(coefficients), NONE))
-        return keys[starts] // base, keys[starts] % base, slopes
+        shape = (len(rows), len(coefficients))
+        values = sparse.csr_array((data, column[atoms], pointers), shape=shape)
+        return rows, effects, Affine(values, coefficients, np.full(len(coefficients), NONE))
 
     def fingerprint(self) -> Array:
         """Return a number for each row that is equal where rows are the same function."""

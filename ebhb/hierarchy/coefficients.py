@@ -76,6 +76,13 @@ class Coefficients:
     def __call__(self, point: Array) -> Array:
         return self.function(point)[..., self.positions]
 
+    def changes(self, point: Array) -> Array:
+        """Return the derivatives, with a column for each coordinate of the point."""
+        widths = 1e-5 * np.where(self.function.space.bounded, 1.0, np.maximum(np.abs(point), 1.0))
+        return np.array([self(point + x) - self(point - x) for x in np.diag(widths)]).T / (
+            2 * widths
+        )
+
     def pullback(self, point: Array, gradient: Array) -> Array:
         """Carry a gradient in the coefficients back to a gradient in the point."""
         seed = np.bincount(self.positions, gradient, minlength=self.function.size)

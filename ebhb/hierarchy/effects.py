@@ -1,10 +1,11 @@
 """The effects as one vector θ, and the model's densities as functions of it."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -12,7 +13,7 @@ from pytensor.graph.traversal import ancestors
 from .affine import Affine
 from .coefficients import Coefficients, Known, Registry
 from .graph import constant
-from .hyper import log_density, unconstrained
+from .hyper import log_density, log_jacobian, unconstrained
 from .linear import LinearReader
 from .operations import Array
 from .priors import constrained, missing_constant, standardised
@@ -48,28 +49,29 @@ class EffectSpace:
         self.reported: dict[str, Term | None] = {}
         self.size = 0
         self._memo: dict[Variable, Variable] = {}
-        self._densities: dict[str, Variable] = {}
-        self._priors: dict[str, tuple[Free, Variable | None, Variable | None]] = {}
+        #: Each effect's log density, which most methods never ask for.
+        self._densities: dict[str, Callable[[], Variable]] = {}
         normal, discrete = [np.zeros(0, dtype=bool)], [np.zeros(0, dtype=bool)]
         for effect in structure.effects:
-            standard = jacobian = None
-            if form := constrained(graph, effect) or unscaled(graph, effect):
-                symbol, value, self._densities[effect.name] = form
+            is_normal = False
+            if series := constrained(graph, effect) or unscaled(graph, effect):
+                symbol, value, written = series
+                density = partial(self.express, written)
             elif form := standardised(graph, effect):
                 symbol, value, standard = form
+                is_normal, density = standard is None, partial(self._standard, standard, symbol)
             elif natural or effect.discrete:
                 symbol = value = effect.symbol
+                density = partial(self._as_written, effect, None)
             else:
-                symbol, value, jacobian = unconstrained(graph, effect)
+                symbol, value = unconstrained(graph, effect)
+                density = partial(self._as_written, effect, symbol)
             self._memo[effect.symbol] = self.express(value)
             size = graph.size(symbol)
-            self.symbols[effect.name] = symbol
+            self.symbols[effect.name], self._densities[effect.name] = symbol, density
             self.slices[effect.name] = slice(self.size, self.size + size)
             self.size += size
-            self._priors[effect.name] = (effect, standard, jacobian)
-            normal.append(
-                np.full(size, standard is not None and standard.owner.op.name == "normal")
-            )
+            normal.append(np.full(size, is_normal))
             discrete.append(np.full(size, effect.discrete))
         self.standard_normal, self.discrete = np.concatenate(normal), np.concatenate(discrete)
         self.registry = Registry(self.hyper)
@@ -122,13 +124,15 @@ class EffectSpace:
 
     def log_prior(self, name: str) -> Variable:
         """Return the log density of one effect's coordinates, as an expression of θ."""
-        if name in self._densities:
-            return self.express(self._densities[name])
-        effect, standard, jacobian = self._priors[name]
-        if standard is not None:
-            return log_density(self.graph, standard, self.symbols[name])
+        return self._densities[name]()
+
+    def _standard(self, standard: Variable | None, z: Variable) -> Variable:
+        rv = self.graph.fold(pm.Normal.dist()) if standard is None else standard
+        return log_density(self.graph, rv, z)
+
+    def _as_written(self, effect: Free, free: Variable | None) -> Variable:
         parts = [log_density(self.graph, self._written(effect.rv), self._written(effect.symbol))]
-        parts += [] if jacobian is None else [self.express(jacobian)]
+        parts += [] if free is None else [self.express(log_jacobian(self.graph, effect, free))]
         if any(x.ndim != parts[0].ndim for x in parts):
             total = pt.add(*(x.sum() for x in parts))
         else:

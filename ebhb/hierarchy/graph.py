@@ -1,6 +1,7 @@
 """A private, frozen copy of a model's graph, in which every shape and every datum is a constant."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -16,7 +17,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
@@ -34,6 +35,9 @@ _MOVES_FIRST = {
 _PASSES_THROUGH = {"ViewOp", "Identity", "SpecifyShape", "DeepCopyOp"}
 
 
+_tensor_type = lru_cache(256)(TensorType)
+
+
 def untraced() -> Any:
     """Return a context in which PyTensor keeps no stack traces: a sixth of a small fit's time."""
     return config.change_flags(traceback__limit=0)
@@ -44,7 +48,7 @@ def constant(value: Any) -> TensorConstant:
     value = np.asarray(value)
     if value.dtype.kind == "f":
         value = value.astype(float, copy=False)
-    return TensorConstant(TensorType(value.dtype.name, shape=value.shape), value)
+    return TensorConstant(_tensor_type(value.dtype, value.shape), value)
 
 
 def is_random(node: Apply | None) -> bool:
@@ -199,6 +203,8 @@ class Graph:
                 return [taken]
         if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
             return node.outputs
+        if _keeps_types(node, inputs):
+            return Apply(op, inputs, [x.type() for x in node.outputs]).outputs
         if isinstance(op, OpFromGraph):
             inputs = [
                 old.type.filter_variable(x) for old, x in zip(node.inputs, inputs, strict=True)
@@ -221,6 +227,16 @@ class Graph:
                 guard = pt.switch(condition, 0.0, -np.inf)
                 density = self.fold(density + guard, density, condition)
         return density
+
+
+def _keeps_types(node: Apply, inputs: list[Variable]) -> bool:
+    """Tell whether new `inputs` leave nothing to infer, which is most of the cost of a node."""
+    if any(None in getattr(x.type, "shape", ()) for x in node.outputs):
+        return False
+    if isinstance(node.op, RandomVariable):
+        return True
+    alike = all(new.type == old.type for new, old in zip(inputs, node.inputs, strict=True))
+    return alike and isinstance(node.op, Elemwise | DimShuffle)
 
 
 def _sparse_product(matrix: Any, dense: Variable) -> Variable:

@@ -25,17 +25,26 @@ from .source import to_numpy
 # between models whose graphs are equal.
 _GRADIENTS: LRUCache = LRUCache(256)
 _LARGEST_SHARED_CONSTANT = 64
+_KEEP_SHAPE = {"log", "logodds", "interval", "ordered", "cholesky-cov-packed"}
 
 
-def unconstrained(graph: Graph, variable: Free) -> tuple[Variable, Variable, Variable]:
-    """Return a placeholder on the real line, the variable in terms of it, and the log Jacobian."""
+def unconstrained(graph: Graph, variable: Free) -> tuple[Variable, Variable]:
+    """Return a placeholder on the real line, and the variable in terms of it."""
     transform, inputs = variable.transform, variable.rv.owner.inputs
     if transform is None:
-        return variable.symbol, variable.symbol, constant(0.0)
-    shape = graph.shape(_forward(graph, variable))
+        return variable.symbol, variable.symbol
+    kept = getattr(transform, "name", None) in _KEEP_SHAPE
+    shape = variable.shape if kept else graph.shape(_forward(graph, variable))
     free = pt.TensorType("float64", shape)(f"{variable.name}_free")
-    natural = graph.fold(transform.backward(free, *inputs), *inputs)
-    return free, natural, graph.fold(transform.log_jac_det(free, *inputs), *inputs)
+    return free, graph.fold(transform.backward(free, *inputs), *inputs)
+
+
+def log_jacobian(graph: Graph, variable: Free, free: Variable) -> Variable:
+    """Return the log Jacobian of the map from the placeholder that `unconstrained` gave."""
+    if variable.transform is None:
+        return constant(0.0)
+    inputs = variable.rv.owner.inputs
+    return graph.fold(variable.transform.log_jac_det(free, *inputs), *inputs)
 
 
 def _forward(graph: Graph, variable: Free) -> Variable:
@@ -72,9 +81,8 @@ class HyperSpace:
     ):
         self.graph, self.variables, self.potentials = graph, tuple(variables), tuple(potentials)
         parts = [unconstrained(graph, variable) for variable in variables]
-        self.inputs = [free for free, _, _ in parts]
+        self.inputs = [free for free, _ in parts]
         self._natural = {v.symbol: part[1] for v, part in zip(variables, parts, strict=True)}
-        self._jacobians = [jacobian for _, _, jacobian in parts]
         self._shapes = [graph.shape(free) for free in self.inputs]
         self.slices = dict(zip((v.name for v in variables), _slices(self._shapes), strict=True))
         self.owners = [name for name, at in self.slices.items() for _ in range(at.start, at.stop)]
@@ -148,7 +156,8 @@ class HyperSpace:
         """The log hyperprior density of a point, with Jacobians and Potentials: one output."""
         graph = self.graph
         terms = [log_density(graph, v.rv, v.symbol) for v in self.variables if not v.flat]
-        terms += [*self._jacobians, *self.potentials]
+        terms += [log_jacobian(graph, *x) for x in zip(self.variables, self.inputs, strict=True)]
+        terms += self.potentials
         return self.function([pt.add(constant(0.0), constant(0.0), *(x.sum() for x in terms))])
 
     @cached_property

@@ -15,8 +15,8 @@ _LOCATION_SCALE = {"Normal", "LogNormal", "StudentT", "Laplace", "Logistic", "Ca
 _LONG_SUM, _SLACK = 200, 1e-6
 
 
-def standardised(graph: Graph, effect: Free) -> tuple[Variable, Variable, Variable] | None:
-    """Return a placeholder z, the effect in terms of it, and the distribution of z."""
+def standardised(graph: Graph, effect: Free) -> tuple[Variable, Variable, Variable | None] | None:
+    """Return a placeholder z, the effect in terms of it, and the law of z unless it is normal."""
     family, transform = effect.family, getattr(effect.transform, "name", None)
     shape, frozen = effect.shape, effect.rv.owner.inputs
     if family == "ZeroSumNormal":
@@ -29,7 +29,7 @@ def standardised(graph: Graph, effect: Free) -> tuple[Variable, Variable, Variab
     ):
         return None
     z = pt.TensorType("float64", shape)(f"{effect.name}_standard")
-    standard = pm.Normal.dist(shape=shape)
+    standard = None
     if family == "ZeroSumNormal":
         value = effect.parameters[0] * effect.transform.backward(z)
     elif family == "MvNormal":
@@ -42,8 +42,9 @@ def standardised(graph: Graph, effect: Free) -> tuple[Variable, Variable, Variab
         if family == "LogNormal":
             value = pt.exp(value)
         elif family != "Normal":
-            standard = effect.rv.owner.op.make_node(frozen[0], shape, *others, 0.0, 1.0).outputs[1]
-    return z, graph.fold(value, *frozen), graph.fold(standard, *frozen)
+            node = effect.rv.owner.op.make_node(frozen[0], shape, *others, 0.0, 1.0)
+            standard = graph.fold(node.outputs[1], *frozen)
+    return z, graph.fold(value, *frozen), standard
 
 
 def constrained(graph: Graph, effect: Free) -> tuple[Variable, Variable, Variable] | None:

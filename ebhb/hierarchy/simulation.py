@@ -110,7 +110,9 @@ def _drawn(graph: Graph, effect: Free, memo: dict[Variable, Variable]) -> Variab
     """Return an effect as a draw. Its non-centred form also works where a scale is 0."""
     if form := standardised(graph, effect):
         z, value, standard = form
-        memo[z] = graph.rebuild(standard, memo)
+        memo[z] = graph.rebuild(
+            pm.Normal.dist(shape=graph.shape(z)) if standard is None else standard, memo
+        )
         return graph.rebuild(value, memo)
     if effect.family == "ICAR":
         return _intrinsic(graph, effect)

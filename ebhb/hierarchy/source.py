@@ -1,6 +1,8 @@
 """Turns a PyTensor graph into a Python function made of NumPy calls."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -32,8 +34,14 @@ def assemble(
         needed.update(reads)
     statements = [*reversed(body), f"return [{', '.join(results)}]"]
     scope = NAMESPACE | bound
-    exec(f"def function({', '.join(arguments)}):\n    " + "\n    ".join(statements), scope)
+    exec(_compiled("\n    ".join([f"def function({', '.join(arguments)}):", *statements])), scope)
     return scope["function"]
+
+
+@lru_cache(512)
+def _compiled(source: str) -> CodeType:
+    """Data are bound by name, so models of one structure share their source."""
+    return compile(source, "<ebhb>", "exec")
 
 
 def to_numpy(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable[..., list[Any]]:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from ..hierarchy.operations import Array
-from .newton import Climb, Objective, noise, whitening
+from .newton import CHEAP, Climb, Objective, noise, whitening
 
 FAR = 300.0  #: exp(±FAR) is 0 or infinity beside any datum, yet its square is a double.
 _WEAK = 1e-4  # A standard error of 100 in a log scale.
@@ -128,11 +128,13 @@ class Edges:
         # A covariance factor's off-diagonal entry vanishes with its row's scale, but only slowly.
         tiny = ~self._bounded & (np.abs(self.point) < 1e-4 * np.sqrt(np.diag(self.covariance)))
         steps, most = (4, 1.0) if self._top.runaway else (1, 1e-5)
+        # Within a ten-thousandth of a standard error, a dear value is not worth its time.
+        least = 1e-8 if self._objective.cost > 10 * CHEAP and not len(self.rays) else -np.inf
         for _ in range(steps):
             step = self.covariance @ self.gradient
             if len(self.rays):
                 step[tiny] = -self.point[tiny]
-            if self.gradient @ step < most:
+            if least < self.gradient @ step < most:
                 value, gradient = self._objective.value_and_gradient(self.point + step)
                 if value > self.value - noise(value) and np.isfinite(gradient).all():
                     self.point, self.limit = self.point + step, self.limit + step

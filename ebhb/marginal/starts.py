@@ -11,14 +11,20 @@ from .optimise import Optimum
 
 
 def generic_starts(structure: Structure) -> list[Array]:
-    """Return the model's own initial point, the origin, and points with scales like the data's."""
+    """Return the model's own initial point, and the `plain_starts`."""
+    return list(np.unique([structure.hyper.centre, *plain_starts(structure)], axis=0))
+
+
+def plain_starts(structure: Structure) -> list[Array]:
+    """Return the origin, and points with scales like the data's. Initial values are kept."""
     hyper = structure.hyper
     # The origin would make ordered values, or a mixture's components, coincide.
-    apart = np.zeros(hyper.size, dtype=bool)
+    origin = np.zeros(hyper.size)
     for variable in hyper.variables:
-        apart[hyper.slices[variable.name]] = variable.initial is not None
-    origin = np.where(apart, hyper.centre, 0.0)
-    starts = [hyper.centre, origin]
+        if variable.initial is not None:
+            at = hyper.slices[variable.name]
+            origin[at] = hyper.centre[at]
+    starts = [origin]
     for observation in structure.observations:
         spread = 0.0 if observation.discrete or not observation.size else observation.value.std()
         if spread > 0:
@@ -27,7 +33,7 @@ def generic_starts(structure: Structure) -> list[Array]:
                 name = getattr(variable.transform, "name", None)
                 scales[hyper.slices[variable.name]] = name in ("log", "cholesky-cov-packed")
             starts.append(np.where(scales & hyper.bounded, np.log(spread), origin))
-    return list(np.unique(starts, axis=0))
+    return starts
 
 
 def off_saddle(objective: Objective, optimum: Optimum, bounded: Array) -> Array | None:
@@ -61,7 +67,7 @@ def matching(
     """
     point, residual = start, target - features(start[None])[0]
     for _ in range(steps):
-        if not len(point) or not 1e-12 < np.abs(residual).max(initial=0.0) < np.inf:
+        if not len(point) or not 1e-9 < np.abs(residual).max(initial=0.0) < np.inf:
             break
         widths = np.where(bounded, 1e-5, 1e-5 * np.maximum(np.abs(point), 1.0))
         moved = features(point + np.concatenate([np.diag(widths), -np.diag(widths)]))
@@ -69,10 +75,13 @@ def matching(
         norms = np.maximum(np.linalg.norm(jacobian, axis=0), 1e-300)
         step = np.linalg.lstsq(jacobian / norms, residual, rcond=1e-9)[0] / norms
         step /= max(1.0, np.abs(step[bounded]).max(initial=0.0) / 8)
-        trials = point + np.outer(0.5 ** np.arange(8), step)
-        residuals = target - features(trials)
-        errors = np.nan_to_num((residuals**2).sum(1), nan=np.inf)
-        best, before = errors.argmin(), residual @ residual
+        before = residual @ residual
+        for lengths in (np.ones(1), 0.5 ** np.arange(8)):
+            trials = point + np.outer(lengths, step)
+            residuals = target - features(trials)
+            errors = np.nan_to_num((residuals**2).sum(1), nan=np.inf)
+            if errors[best := errors.argmin()] < before / 100:
+                break
         if errors[best] < before:
             point, residual = trials[best], residuals[best]
         if errors[best] > before * (1 - 1e-4):

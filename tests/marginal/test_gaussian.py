@@ -230,3 +230,15 @@ def test_near_misses_are_declined(name):
 def test_a_long_zero_sum_leaves_the_factor_sparse():
     marginal = assert_exact(Gaussian, case("zero_sum", n=400, length=200))
     assert marginal.integrand.pattern.entries < 10 * 400
+
+
+def test_a_curve_is_searched_from_its_hyperpriors():
+    rng, times, group = np.random.default_rng(0), np.arange(40.0), np.arange(240) // 40
+    at = np.arange(240) % 40
+    y = rng.normal(size=6)[group] + 2 * np.sin(1.31 * times[at]) + rng.normal(size=240)
+    with pm.Model() as model:
+        wave = pm.Normal("height", 2, 1) * pt.sin(pm.Normal("rate", 1.3, 0.02) * times)
+        u = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=6)
+        pm.Normal("y", wave[at] + u[group], pm.HalfNormal("sigma"), observed=y)
+    fit = eb.fit(model)
+    assert abs(fit.hyper.rate - 1.31) < 3 * fit.hyper_se.rate < 0.02

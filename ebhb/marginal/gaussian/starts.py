@@ -7,7 +7,7 @@ import numpy as np
 from ...hierarchy.operations import Array
 from ..laplace.starts import Scales
 from ..newton import CHEAP
-from ..starts import generic_starts, matching
+from ..starts import generic_starts, matching, plain_starts
 from .squares import SquaresBlock, recast
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def least_squares_starts(marginal: "Gaussian") -> list[Array]:
     """Fit the mean without effects, then share its residual variance among the scales."""
     structure, coefficients, wide = marginal.structure, marginal.coefficients, marginal.wide
-    hyper, base = structure.hyper, generic_starts(structure)
+    hyper, base = structure.hyper, plain_starts(structure)
     if not hyper.size:
         return base
     if wide is None:
@@ -33,16 +33,20 @@ def least_squares_starts(marginal: "Gaussian") -> list[Array]:
         loadings = (wide.position, np.arange(len(squares)), squares)
     spreads = np.sqrt([variance for *_, variance in fits])
     if not (spreads > 0).all():
-        return base
+        return generic_starts(structure)
+
+    def misfits(c: Array) -> Array:
+        means = [(c[:, at] - estimate) @ root.T for at, root, estimate, _ in fits]
+        return np.hstack([mean / spread for mean, spread in zip(means, spreads, strict=True)])
 
     def fitted(start: Array, residual_sds: Array) -> Array:
-        def misfits(points: Array) -> Array:
+        def features(points: Array) -> Array:
             c = np.array([coefficients(point) for point in points])
-            means = [(c[:, at] - estimate) @ root.T for at, root, estimate, _ in fits]
-            scaled = [mean / spread for mean, spread in zip(means, spreads, strict=True)]
-            return np.hstack([*scaled, np.log(c[:, sds] / residual_sds)])
+            return np.hstack([misfits(c), np.log(c[:, sds] / residual_sds)])
 
-        return matching(misfits, np.zeros(misfits(start[None]).shape[1]), start, hyper.bounded, 12)
+        return matching(
+            features, np.zeros(features(start[None]).shape[1]), start, hyper.bounded, 12
+        )
 
     # A scale that appears only in a prior is best left where it is like the data's.
     logs = np.log([coefficients(x)[sds[main]] / spreads[main] for x in base])
@@ -54,9 +58,14 @@ def least_squares_starts(marginal: "Gaussian") -> list[Array]:
         residual_sds[main] = np.sqrt(variances[-1])
         point = scales.matched(fitted(origin, residual_sds), 0.5 * np.log(variances[:-1]))
         # With many rows the moments are so near that a second start would only cost time.
-        return [point] if marginal.cost > CHEAP else [point, scales.shared(point, spreads[main])]
-    point = fitted(origin, residual_sds)
-    return [scales.shared(point, share * spreads[main]) for share in (0.7, 0.15)]
+        dear = marginal.cost > CHEAP
+        starts = [point] if dear else [point, scales.shared(point, spreads[main])]
+    else:
+        point = fitted(origin, residual_sds)
+        starts = [scales.shared(point, share * spreads[main]) for share in (0.7, 0.15)]
+    # A curve that least squares did not reach may be found from where its hyperpriors put it.
+    reached = (np.abs(misfits(coefficients(point)[None])) < 1e-2).all()
+    return starts if reached else [*starts, hyper.centre]
 
 
 def _moments(block: SquaresBlock, positions: Array) -> Array:

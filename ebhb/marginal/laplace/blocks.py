@@ -226,14 +226,20 @@ class TermLocal:
 
     def variates(self, changes: Array) -> "Variates":
         """Return the pieces of the average information; the term has one predictor, no knowns."""
-        block, weights = self.block, self.weights[0, 0][:, None]
-        scales = changes[block.position]
-        a = block.matrix @ (scales * self._theta[:, None])
-        b = block.offsets.matrix @ changes[block.offsets.positions]
-        both = np.hstack([a, b])
-        scaled = weights * both
-        atoms = self._scale[:, None] * (block.transpose @ scaled)
-        return Variates.of(block, both.T @ scaled, atoms, scales * self._in_atoms[:, None])
+        block, count = self.block, changes.shape[1]
+        scales, offsets = changes[block.position].T, changes[block.offsets.positions].T
+        # Most hyperparameters move only the scales, or only the offsets.
+        live = np.concatenate([scales.any(1), offsets.any(1)])
+        both = np.empty((live.sum(), block.length))
+        for row, scale in zip(both, scales[live[:count]], strict=False):
+            row[:] = block.matrix.dot(scale * self._theta)
+        both[live[:count].sum() :] = (block.offsets.matrix @ offsets[live[count:]].T).T
+        scaled = both * self.weights[0, 0]
+        gram, atoms = np.zeros((2 * count, 2 * count)), np.zeros((2 * count, len(self._scale)))
+        gram[np.ix_(live, live)] = both @ scaled.T
+        for k, row in zip(np.flatnonzero(live), scaled, strict=True):
+            atoms[k] = self._scale * block.transpose.dot(row)
+        return Variates.of(block, gram, atoms.T, (scales * self._in_atoms).T)
 
     def in_c(self, in_offset: Array, in_scale: Array, in_knowns: Sequence[Any]) -> Array:
         """Gather gradients in the offsets, in the atoms' coefficients and in the knowns."""

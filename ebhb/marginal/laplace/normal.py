@@ -77,15 +77,8 @@ class NormalMarginal(Marginal):
         found = self.at(point) if self.averaged and self.cost > CHEAP / 4 else None
         if not isinstance(found, Mode):
             return None
-        changes = self.changes(point)
+        changes = self.coefficients.changes(point)
         return average_information([x.variates(changes) for x in found.parts], found.factor)
-
-    def changes(self, point: Array) -> Array:
-        """Return the derivatives of c, with a column for each coordinate of the point."""
-        widths = 1e-5 * np.where(self.structure.hyper.bounded, 1.0, np.maximum(np.abs(point), 1.0))
-        steps = np.diag(widths)
-        moved = [self.coefficients(point + x) - self.coefficients(point - x) for x in steps]
-        return np.array(moved).T / (2 * widths)
 
     def draw(self, points: Array, rng: np.random.Generator) -> Array:
         draws = np.empty((len(points), self.space.size))

@@ -5,9 +5,9 @@ import numpy as np
 from ...hierarchy.coefficients import Coefficients
 from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
-from ..newton import climb, information_at, whitening
+from ..newton import CHEAP, climb, information_at, whitening
 from ..starts import generic_starts, matching
-from .blocks import TermLocal, absolute
+from .blocks import TermBlock, TermLocal, absolute
 from .integrand import Integrand
 
 _MOST_SCALES = 40  # Beyond this many coefficients, as in a GP, a family has one overall scale.
@@ -20,17 +20,29 @@ class _Pooled:
 
     def __init__(self, integrand: Integrand):
         self.integrand, self._zero = integrand, np.zeros(integrand.size)
+        self._latest: tuple[bytes, tuple[float, list]] = (b"?", (np.nan, []))
 
-    def parts(self, point: Array, curved: bool = False) -> tuple[float, list]:
-        c = self.integrand.coefficients(point)
-        parts = [block.at(c) for block in self.integrand.likelihood]
-        return sum(part.move(self._zero, curved)[0] for part in parts), parts
+    def parts(self, point: Array) -> tuple[float, list]:
+        if self._latest[0] != point.tobytes():
+            c = self.integrand.coefficients(point)
+            parts = [block.at(c) for block in self.integrand.likelihood]
+            self._latest = point.tobytes(), (sum(x.move(self._zero)[0] for x in parts), parts)
+        return self._latest[1]
 
     def value(self, point: Array) -> float:
         return self.parts(point)[0]
 
-    def information(self, point: Array) -> None:
-        return None
+    def information(self, point: Array) -> Array | None:
+        """Return the weighted cross-products of a GLM, if the rows are those of one."""
+        blocks = self.integrand.likelihood
+        if not all(isinstance(x, TermBlock) and x.depth == 1 and not x.knowns for x in blocks):
+            return None
+        changes, total = self.integrand.coefficients.changes(point), np.zeros((len(point),) * 2)
+        for part in self.parts(point)[1]:
+            offsets, weights = part.block.offsets, np.abs(part.weights[0, 0])
+            total += [offsets.pullback(weights * offsets(x)) @ changes for x in changes.T]
+        # A scale has no say here, and that is no sign of a boundary.
+        return total + np.diag(np.diag(total) == 0)
 
     def values(self, points: Array) -> Array:
         return np.array([self.value(point) for point in points])
@@ -49,8 +61,9 @@ def pooled_starts(structure: Structure, integrand: Integrand) -> list[Array]:
     heights = np.nan_to_num(pooled.values(np.array(starts)), nan=-np.inf, neginf=-np.inf)
     bounded = structure.hyper.bounded
     base = starts[len(starts) - 1 - heights[::-1].argmax()]
-    point = climb(pooled, base, bounded, 30, tolerance=1e-2).point
-    parts = pooled.parts(point, curved=True)[1]
+    # The effects will move the coefficients by more than this leaves to gain.
+    point = climb(pooled, base, bounded, 30, tolerance=max(1e-2, 1e-5 * structure.rows)).point
+    parts = pooled.parts(point)[1]
     part = max(parts, key=lambda x: len(x.block.effect) and x.block.work)
     if not isinstance(part, TermLocal) or not len(part.block.effect):
         return [point, *starts]
@@ -61,7 +74,9 @@ def pooled_starts(structure: Structure, integrand: Integrand) -> list[Array]:
     if not 0 < spread < np.inf:
         return starts
     scales = Scales(structure, integrand.coefficients, *part.block.loadings())
-    return [scales.shared(point, share * spread) for share in (0.6, 0.15)]
+    # With many rows and one scale, a second start would only cost time.
+    shares = (0.6,) if integrand.cost > 2 * CHEAP and len(scales.used) == 1 else (0.6, 0.15)
+    return [scales.shared(point, share * spread) for share in shares]
 
 
 def pooled_axes(structure: Structure, integrand: Integrand, point: Array) -> Array:
