@@ -18,9 +18,9 @@ from ...marginal.choose import choose
 from ...marginal.discrete.summation import Listed
 from ...marginal.newton import information_at, whitening
 from ...marginal.optimise import Optimum
+from ...marginal.quadrature.grouped import plain
 from ...marginal.quadrature.integrals import Integrals
 from ...marginal.quadrature.layout import Block, Groups
-from ...marginal.quadrature.marginal import plain
 from ...marginal.quadrature.rules import Plan
 from ..estimators import estimate
 from .grid import automatic_grid

@@ -16,9 +16,10 @@ from ..laws import Law
 from ..newton import CHEAP, climb, information_at
 from ..optimise import Optimum
 from ..quadrature.conditionals import Conditionals
+from ..quadrature.drawing import draw
+from ..quadrature.grouped import Grouped, check_groups, differences, plain
 from ..quadrature.integrals import Integrals
 from ..quadrature.layout import Groups, touched
-from ..quadrature.marginal import Grouped, check_groups, differences, plain
 from .base import Summed, promising
 from .expansion import all_terms, supports
 from .specialise import law_of, specialised
@@ -124,7 +125,7 @@ class ByCases(Summed, Grouped):
     def _solved(self, points: Array) -> tuple[Array, Array]:
         return self._combine([x.logs(points) for x in self.integrals])
 
-    def values(self, points: Array) -> Array:
+    def integrated(self, points: Array) -> Array:
         step = max(1, 500_000 // self._impossible.size)
         runs = [points[start : start + step] for start in range(0, len(points), step)]
         return np.concatenate([np.zeros(0), *(self._solved(run)[0].sum(1) for run in runs)])
@@ -191,7 +192,7 @@ class ByCases(Summed, Grouped):
         theta = self._held(case[:, self._groups.label])
         for integrals, (own, owner) in zip(self.integrals, self._owners, strict=True):
             if integrals.block.effects:
-                integrals.draw(points, rng, case[:, owner] == own, theta)
+                draw(integrals, points, rng, case[:, owner] == own, theta)
         return theta
 
     def laws(self, targets: Sequence[Term], points: Array) -> list[Law | None]:

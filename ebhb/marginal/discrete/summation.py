@@ -13,11 +13,12 @@ from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
 from ...hierarchy.terms import Term
 from ..laws import Law
+from ..quadrature.grouped import Product, plain
 from ..quadrature.integrals import Integrals
 from ..quadrature.layout import Groups, columns, touched
-from ..quadrature.marginal import Product, plain
 from ..quadrature.rules import Plan
 from ..quadrature.staged import Staged
+from ..quadrature.sums import Solved
 from .base import Summed
 from .expansion import all_terms, supports
 from .switched import point_masses
@@ -126,8 +127,15 @@ class Summation(Listed):
 
 def _probabilities(integrals: Integrals, points: Array) -> Array:
     """Return the probability of each value in the grid, by point and cell."""
-    weights = [weight for x in integrals.solve(points) for *_, weight in x.nodes()]
-    return np.concatenate(weights, axis=1).reshape(-1, len(points), integrals.block.size)
+    assert integrals.grid is not None
+    weights = np.empty((integrals.grid.shape[1], len(points) * integrals.block.size))
+
+    def use(solved: Solved) -> None:
+        for _, cells, _, weight in solved.nodes():
+            weights[:, cells] = weight
+
+    integrals.solve(points, use)
+    return weights.reshape(-1, len(points), integrals.block.size)
 
 
 def _values(

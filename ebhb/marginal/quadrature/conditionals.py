@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from itertools import chain
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ...hierarchy.effects import EffectSpace
 from ...hierarchy.operations import Array
 from ...hierarchy.terms import Term
 from ..laws import Law, Merged, Normal, Scaled, Summarised
+from ..threads import mapped
 from ..transformed import transformed
 from .integrals import Integrals
 from .integrand import Integrand
@@ -130,19 +132,19 @@ class _Block:
 
     def _tabulate(self, cells: Array | None = None, direction: Array | None = None) -> Table:
         """Tabulate every cell's one effect, or else the chosen cells' effects along directions."""
-        with np.errstate(all="ignore"):
-            return Table.join(self._pieces(cells, direction))
-
-    def _pieces(self, cells: Array | None, direction: Array | None) -> Iterator[Table]:
-        size = self.integrals.block.size
         plan = replace(self.integrals.plan, tolerance=_TABLE_TOLERANCE)
+        with np.errstate(all="ignore"):
+            pieces = mapped(partial(_tables, plan=plan), self._chunks(cells, direction))
+            return Table.join(chain.from_iterable(pieces))
+
+    def _chunks(self, cells: Array | None, direction: Array | None) -> Iterator[Integrand]:
+        size = self.integrals.block.size
         for first, own, f in self.integrals.batches(self.points):
             if cells is not None and direction is not None:
                 along = direction[:, first // size :][:, : len(own)].reshape(f.effects, -1)
                 f = f.take((cells + size * np.arange(len(own))[:, None]).ravel())
                 f = f.turned(_reflection(along))
-            for _, chunk in f.chunks(50):
-                yield from _tables(chunk, plan)
+            yield from (chunk for _, chunk in f.chunks(50))
 
 
 def _tables(f: Integrand, plan: Plan) -> list[Table]:

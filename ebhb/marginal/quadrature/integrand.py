@@ -16,6 +16,10 @@ from .staged import Function, Staged
 ROWS = 32_768  #: The length of the arrays that a kernel works on, which then stay in cache.
 _NODES = 1 << 18  # Nodes of all cells that are held at once.
 
+# Once it has freed a large block, glibc keeps smaller ones for reuse. Until then, it hands the
+# temporary arrays back to the system, and faulting them in again can double the time.
+np.empty(3_000_000)
+
 
 @dataclass(eq=False)
 class Part:
@@ -68,12 +72,21 @@ class Part:
             yield first, last, self.evaluate(values, predictors)
 
     @cached_property
-    def outer(self) -> tuple[Array, Array]:
-        """The weight of each row's core, and each cell's total of the rest."""
-        kernel, total = self.kernel, np.zeros((1, len(self.starts) - 1))
-        scale, constant = self.evaluate((kernel.scale, kernel.constant), list(self.lines[:, 0]))
-        add_rows(_full(constant, 1, len(self.cell)), self.repeats, self.starts, total)
-        return self.repeats * scale, total[0]
+    def weight(self) -> Array:
+        """The weight of each row's core."""
+        scale = self.kernel.program.number(self.kernel.scale)
+        return self.repeats if scale == 1 else self.repeats * self._fixed(self.kernel.scale)
+
+    @property
+    def constant(self) -> Array:
+        """Each cell's total of what lies outside the core."""
+        total = np.zeros((1, len(self.starts) - 1))
+        constant = _full(self._fixed(self.kernel.constant), 1, len(self.cell))
+        add_rows(constant, self.repeats, self.starts, total)
+        return total[0]
+
+    def _fixed(self, value: int) -> Array:
+        return self.evaluate((value,), list(self.lines[:, 0]))[0]
 
 
 class Integrand:
@@ -91,7 +104,7 @@ class Integrand:
     @cached_property
     def constant(self) -> Array:
         """The part of each log density that does not depend on x, which `log` leaves out."""
-        return sum((part.outer[1] for part in self._filled), np.zeros(self.size))
+        return sum((part.constant for part in self._filled), np.zeros(self.size))
 
     def take(self, cells: Array | slice) -> "Integrand":
         """Return the chosen cells, which may repeat."""
@@ -100,7 +113,7 @@ class Integrand:
             return self
         return Integrand([part.take(cells) for part in self.parts], size, self.effects)
 
-    def chunks(self, nodes: int) -> Iterator[tuple[slice, "Integrand"]]:
+    def runs(self, nodes: int) -> Iterator[slice]:
         """Yield runs of cells that are short enough to be worked on at so many nodes."""
         start, most = 0, max(1, _NODES // nodes)
         while start < self.size:
@@ -109,8 +122,12 @@ class Integrand:
                 if part.starts[stop] - part.starts[start] > ROWS:
                     stop = int(np.searchsorted(part.starts, part.starts[start] + ROWS, "right")) - 1
             stop = max(stop, start + 1)
-            yield slice(start, stop), self.take(slice(start, stop))
+            yield slice(start, stop)
             start = stop
+
+    def chunks(self, nodes: int) -> Iterator[tuple[slice, "Integrand"]]:
+        """Yield the `runs`, each with its cells."""
+        return ((at, self.take(at)) for at in self.runs(nodes))
 
     def given(self, first: Array) -> "Integrand":
         """Return the integrand in the other effects, with each cell's first held at a value."""
@@ -136,7 +153,7 @@ class Integrand:
         for part in self._varying:
             for first, last, (core,) in part.slabs((part.kernel.core,), x):
                 core = _full(core, last - first, len(part.cell))
-                add_rows(core, part.outer[0], part.starts, total[first:last])
+                add_rows(core, part.weight, part.starts, total[first:last])
         if not total.max() < np.inf:
             total[~(total < np.inf)] = -np.inf
         return total
@@ -156,7 +173,7 @@ class Integrand:
                 rows[1 + d :] += (outer if i == j else outer + outer.swapaxes(0, 1)).reshape(
                     d * d, -1
                 )
-            add_rows(rows, part.outer[0], part.starts, total)
+            add_rows(rows, part.weight, part.starts, total)
         return total[0], total[1 : 1 + d], total[1 + d :].reshape(d, d, -1)
 
     def add_scores(self, x: Array, weight: Array, totals: list[Array]) -> None:
@@ -173,7 +190,7 @@ class Integrand:
                 for i in live:
                     value = _full(values[i], last - first, rows)
                     own = total[ends[i] : ends[i + 1]]
-                    add_means(value, weight, x, part.cell, part.place, first, own)
+                    add_means(value, weight, x, part.starts, part.place, first, own)
 
     def breaks(self, near: Array, scale: Array) -> tuple[Array, Array]:
         """Return cells and values of their first effect at which they may not be smooth.
@@ -200,8 +217,8 @@ class Integrand:
 
 
 def _full(value: Array, nodes: int, rows: int) -> Array:
-    if np.shape(value) == (nodes, rows):
-        return value
+    if np.size(value) == nodes * rows and np.ndim(value):
+        return value.reshape(nodes, rows)
     full = np.empty((nodes, rows))
     full[:] = value
     return full

@@ -13,6 +13,7 @@ from ...hierarchy.effects import EffectSpace
 from ...hierarchy.operations import Array
 from ...hierarchy.terms import Term
 from .integrand import Integrand, Part
+from .loops import add_rows
 from .staged import Staged
 
 
@@ -123,6 +124,19 @@ class _Rows:
     repeats: Array
     starts: Array
     cell: Array
+    _tiled: tuple[int, list[Array]] = (0, [])
+
+    def indices(self, count: int) -> list[Array]:
+        """Return a `Part`'s arrays from `rows` on, for so many points."""
+        if (tiled := self._tiled)[0] != count:
+            length, shifts = len(self.rows), np.arange(count)[:, None]
+            found = [self.rows, np.arange(length), self.repeats, self.starts, self.cell]
+            if count > 1:
+                found[:3] = [np.tile(x, count) for x in found[:3]]
+                found[3] = np.append(self.starts[:-1] + length * shifts, count * length)
+                found[4] = (self.cell + (len(self.starts) - 1) * shifts).ravel()
+            tiled = self._tiled = count, found
+        return tiled[1]
 
 
 class Block:
@@ -165,7 +179,6 @@ class Block:
             self._parts.append(_Rows(kernel, inputs, rows, repeats, starts, cell))
         self.known = space.known([x for part in self._parts for x in part.inputs])
         self.rows = sum(len(part.rows) for part in self._parts)
-        self._places = np.arange(max(len(part.rows) for part in self._parts))
 
     def _read(self, term: Term, rows: Array, number: int) -> tuple[Staged, list[Affine], Array]:
         """Return a term's kernel, its inputs, of one row if all agree, and each row's hash."""
@@ -223,14 +236,7 @@ class Block:
                 x.ravel()[0] if x.size == 1 else np.broadcast_to(x, (count, length)).ravel()
                 for x in (next(values) for _ in kernel.inputs[len(kernel.predictors) :])
             ]
-            by_row = [part.rows, self._places[:length], part.repeats]
-            starts, cell = part.starts, part.cell
-            if count > 1:
-                by_row, shifts = [np.tile(x, count) for x in by_row], np.arange(count)[:, None]
-                starts = np.append(starts[:-1] + length * shifts, count * length)
-                cell = (cell + self.size * shifts).ravel()
-            rows, place, repeats = by_row
-            parts.append(Part(kernel, lines, knowns, rows, place, repeats, starts, cell))
+            parts.append(Part(kernel, lines, knowns, *part.indices(count)))
         return Integrand(parts, count * self.size, self.effects)
 
     def blank_scores(self) -> list[Array]:
@@ -247,3 +253,15 @@ class Block:
                 score[:, weight == 0] = 0.0
             seeds.extend(score)
         return self.known.pullback(point, seeds) if seeds else np.zeros(len(point))
+
+    def gradients(self, point: Array, scores: list[Array]) -> Array:
+        """Return in columns the gradient of each cell's log integral, to about six digits."""
+        found, inputs = np.zeros((len(point), 1, self.size)), self.known(point)
+        for own, step in zip(found, np.diag(1e-7 * np.maximum(np.abs(point), 1.0)), strict=True):
+            moves = (b - a for a, b in zip(inputs, self.known(point + step), strict=True))
+            for part, score in zip(self._parts, scores, strict=True):
+                for line, move in zip(score, moves, strict=False):
+                    if move.any():
+                        add_rows((line * move)[None], part.repeats, part.starts, own)
+            own /= step.sum()
+        return found[:, 0]

@@ -14,14 +14,15 @@ def predict(line: Array, x: Array, cell: Array, first: int, last: int) -> Array:
     """Return `line[0] + line[1:] · x` for each row, at the nodes from `first` to `last`."""
     rows = len(cell)
     out = np.empty((last - first, rows))
+    # With several effects, a predictor often reads only one of them.
+    used = [j for j in range(len(x)) if len(x) == 1 or line[j + 1].any()]
     for k in range(first, last):
         row, base = out[k - first], line[0]
-        if len(x) == 0:
-            for r in range(rows):
-                row[r] = base[r]
-        for j in range(len(x)):
+        if not used:
+            row[:] = base
+        for j in used:
             slope, at = line[j + 1], x[j, k]
-            if j == 0:
+            if j == used[0]:
                 for r in range(rows):
                     row[r] = base[r] + slope[r] * at[np.uint64(cell[r])]
             else:
@@ -46,20 +47,18 @@ def add_rows(values: Array, weight: Array, starts: Array, out: Array) -> None:
 
 @compiled
 def add_means(
-    values: Array, weight: Array, x: Array, cell: Array, place: Array, first: int, out: Array
+    values: Array, weight: Array, x: Array, starts: Array, place: Array, first: int, out: Array
 ) -> None:
     """Add the nodes' share of the mean of `values` to `out[0]`, and of `values * x` to the rest."""
-    for j in range(len(out)):
-        total = np.zeros(len(cell))
-        for k in range(len(values)):
-            row, mass = values[k], weight[first + k]
-            if j:
-                mass = mass * x[j - 1, first + k]
-            for r in range(len(cell)):
-                share = mass[np.uint64(cell[r])]
-                total[r] += share * row[r] if share != 0 else 0.0
-        for r in range(len(cell)):
-            out[j, np.uint64(place[r])] += total[r]
+    for k in range(len(values)):
+        row, mass = values[k], weight[first + k]
+        for j in range(len(out)):
+            target, at = out[j], x[j - 1, first + k] if j else mass
+            for c in range(len(starts) - 1):
+                if mass[c] != 0:
+                    share = mass[c] * at[c] if j else mass[c]
+                    for r in range(np.uint64(starts[c]), np.uint64(starts[c + 1])):
+                        target[np.uint64(place[r])] += share * row[r]
 
 
 @compiled

@@ -5,10 +5,12 @@ Every evaluation checks its own error, so a value depends on nothing but the poi
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ...hierarchy.operations import Array
+from ..threads import mapped
 from .integrand import Integrand
 from .modes import Frame, all_modes, ascend, normal_frame
 from .panels import Panels, subdivide
@@ -40,6 +42,10 @@ class Plan:
     kinked: bool = False
     nested: bool = True
     drawing: bool = False
+
+    def first_order(self, effects: int) -> int:
+        """Return the nodes along each axis of the first rule."""
+        return 2 if self.quadratic or not effects else self.order or FIRST_ORDER[effects]
 
 
 class Sliced(Solved):
@@ -133,7 +139,7 @@ def integrate(
 ) -> Iterator[Solved]:
     """Yield solutions for all cells. `expected` frames are tried before any mode is sought."""
     d = f.effects
-    order = 2 if plan.quadratic or not d else plan.order or FIRST_ORDER[d]
+    order = plan.first_order(d)
     for at, chunk in f.chunks(order**d):
         cells = np.arange(at.start, at.stop)
         if not d:
@@ -183,10 +189,11 @@ def _afresh(
     while len(waiting):
         last, failed = _higher(order, d) > (25 if plan.drawing and d == 2 else LAST_ORDER[d]), []
         subset = f if len(waiting) == f.size else f.take(waiting)
-        for at, chunk in subset.chunks(order**d):
+        runs = list(subset.runs(order**d))
+        rule = partial(_hermite_run, subset, cells[waiting], frame[waiting], order)
+        for at, solved in zip(runs, mapped(rule, runs), strict=True):
             own = waiting[at]
-            solved = Hermite(chunk, cells[own], frame[own], order)
-            solved.work += 12 * chunk.rows
+            solved.work += 12 * solved.f.rows
             if not last or d == 1 or (d == 2 and plan.nested):
                 allowed = plan.tolerance * _LOOSER[d] * (100 if last and d > 1 else 1)
                 solved.settled = solved.error <= allowed + 1e-15 * np.abs(solved.log)
@@ -199,6 +206,10 @@ def _afresh(
             break
     if len(rest := np.flatnonzero(hard & ~lost)):
         yield from slices(f, cells, rest, frame, (crowded, rivals), plan)
+
+
+def _hermite_run(f: Integrand, cells: Array, frame: Frame, order: int, at: slice) -> Hermite:
+    return Hermite(f.take(at), cells[at], frame[at], order)
 
 
 def slices(

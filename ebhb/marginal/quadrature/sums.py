@@ -11,6 +11,7 @@ from scipy.special import factorial
 from ...hierarchy.operations import Array
 from .integrand import Integrand
 from .modes import Frame
+from .rejection import log_proposal, margin, rejection
 
 type Nodes = tuple[Integrand, Array, Array, Array]  # Cells, their numbers, nodes and probabilities.
 
@@ -61,7 +62,7 @@ class NodeSum(Solved):
 
 
 @cache
-def _hermite(order: int, effects: int) -> tuple[Array, Array, Array]:
+def hermite(order: int, effects: int) -> tuple[Array, Array, Array]:
     """Return a product rule's nodes, its log weights for dx, and its last few Hermite functions."""
     line, weights = hermite_e.hermegauss(order)
     index = np.indices((order,) * effects).reshape(effects, -1)
@@ -79,9 +80,9 @@ class Hermite(NodeSum):
     """
 
     def __init__(self, f: Integrand, cells: Array, frame: Frame, order: int, exact: bool = False):
-        self.u, self.log_weights, last = _hermite(order, f.effects)
+        self.u, self.log_weights, last = hermite(order, f.effects)
         super().__init__(f, cells, frame.place(self.u), self.log_weights)
-        self.frame, self.exact = frame, exact
+        self.frame, self.order, self.exact = frame, order, exact
         self.log += frame.log_volume
         if not exact:
             root = np.sqrt(self.weight)
@@ -104,34 +105,13 @@ class Hermite(NodeSum):
             yield self.f.take(keep), self.cells[keep], self.x[..., keep], self.weight[:, keep]
 
     def draw(self, rng: np.random.Generator, chosen: Array) -> Array:
-        """Draw by rejection from a Student-t, under a bound that is read off the nodes."""
-        d = self.f.effects
+        """Draw by rejection, under a bound that is read off the nodes."""
+        frame = self.frame[chosen]
         if self.exact:
-            return self.frame[chosen].place(rng.standard_normal((d, 1, len(chosen))))[:, 0]
-        bound, result = self._bound[chosen], self.frame.centre[:, chosen]
-        waiting = np.flatnonzero(np.isfinite(bound))
-        for turn in range(200):
-            if not len(waiting):
-                break
-            cells, shape = chosen[waiting], (min(2 + 2 * turn, 64), len(waiting))
-            spread = -np.log(rng.random(shape) * rng.random(shape)) / 2  # χ² on 4 degrees, over 4.
-            u = rng.standard_normal((d, *shape)) / np.sqrt(spread)
-            x = self.frame[cells].place(u)
-            excess = self.f.take(cells).log(x) - _proposal(u) - bound[waiting]
-            accepted = excess > np.log(rng.random(shape))
-            result[:, waiting] = x[:, accepted.argmax(0), np.arange(len(waiting))]
-            # A proposal above the bound shows it to be too low: it is raised, and the cell redrawn.
-            highest = excess.max(0)
-            bound[waiting] += np.where(highest > 0, highest + 0.1, 0.0)
-            waiting = waiting[(highest > 0) | ~accepted.any(0)]
-        return result
+            return frame.place(rng.standard_normal((self.f.effects, 1, len(chosen))))[:, 0]
+        return rejection(self.f.take(chosen), frame, self._bound[chosen], rng)
 
     @cached_property
     def _bound(self) -> Array:
-        ratio = (self.weight * np.exp(-self.log_weights - _proposal(self.u))).max(0)
-        return np.log((1.1 + 0.15 * self.f.effects) * ratio) + self.log - self.frame.log_volume
-
-
-def _proposal(u: Array) -> Array:
-    """Return the log density, less a constant, of a Student-t on 4 degrees of freedom."""
-    return -(4 + len(u)) / 2 * np.log1p((u**2).sum(0) / 4)
+        ratio = (self.weight * np.exp(-self.log_weights - log_proposal(self.u))).max(0)
+        return np.log(ratio) + margin(self.order, self.f.effects) + self.log - self.frame.log_volume

@@ -1,8 +1,11 @@
 """Checks a block's integrals against far finer ones, and finds the cheapest plan that agrees."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ...hierarchy.operations import Array
+from .anchor import Region
 from .integrals import Integrals
 from .rules import FIRST_ORDER
 
@@ -13,11 +16,16 @@ _MOST_POINTS = 24
 _ORDERS = {1: (5, 7, 9, 11, 15, 21, 31, 45), 2: (5, 7, 9, 11, 15, 21), 3: (4, 5, 7, 9, 11)}
 
 
-def checked(integrals: Integrals, points: Array, posterior: bool) -> tuple[Integrals, float]:
-    """Return the integrals to use at `points`, and their error. If they will do, they are kept."""
+def checked(
+    integrals: Integrals, points: Array, region: Callable[[], Region] | None
+) -> tuple[Integrals, float]:
+    """Return the integrals to use at `points`, and their error. If they will do, they are kept.
+
+    Points from a posterior come with a function that finds its `region`.
+    """
     if integrals.closed:
         return integrals, 0.0
-    block = integrals.block
+    block, posterior = integrals.block, region is not None
     if len(points) > _MOST_POINTS:
         # The farthest points are the likeliest to be wrong.
         distance = ((points - points.mean(0)) ** 2 / np.maximum(points.var(0), 1e-300)).sum(1)
@@ -46,8 +54,8 @@ def checked(integrals: Integrals, points: Array, posterior: bool) -> tuple[Integ
         return float(np.nan_to_num(size, nan=np.inf))
 
     own = error(integrals)
-    if posterior and (integrals.plan == usual.plan or own > 2 * POSTERIOR_ERROR):
-        anchored = integrals if integrals.anchor else usual.anchored(points)
+    if region and (integrals.plan == usual.plan or own > 2 * POSTERIOR_ERROR):
+        anchored = integrals if integrals.anchor else usual.anchored(region())
         start = 1e-3 if integrals.plan == usual.plan else integrals.plan.tolerance / 10
         # Errors that pass unseen at other points are bounded by the tolerance alone.
         start = min(start, 0.3 / np.sqrt(block.counts.sum()) * POSTERIOR_ERROR * 10)
