@@ -137,6 +137,11 @@ def profile(
     curve: dict[float, tuple[float, float, Array]] = {
         top[pivot]: (quantity(top)[0], optimum.value, np.delete(top, pivot))
     }
+    # Each climb starts from its neighbour's curvature, which would cost a gradient a coordinate.
+    informations: dict[float, Array] = {}
+    if alone and (sd > 0).all() and not (len(optimum.rays) or len(optimum.flat)):
+        whole = np.linalg.pinv(optimum.covariance / np.outer(sd, sd)) / np.outer(sd, sd)
+        informations[top[pivot]] = np.delete(np.delete(whole, pivot, 0), pivot, 1)
 
     def height(x: float) -> float:
         if x not in curve:
@@ -156,12 +161,12 @@ def profile(
                 ]
             starts += [starts[0] - t * lift for lift in lifts for t in range(2, 30, 2)]
             start = starts[np.nan_to_num(level.values(np.array(starts)), nan=-np.inf).argmax()]
-            best = climb(level, start, others, 100, tolerance=1e-8) if len(others) else None
-            curve[x] = (
-                (level.level, best.value, best.point)
-                if best
-                else (level.level, level.value(start), start)
-            )
+            if len(others):
+                known = informations.get(nearest[0])
+                best = climb(level, start, others, 100, known, 1e-8, trusted=known is not None)
+                curve[x], informations[x] = (level.level, best.value, best.point), best.information
+            else:
+                curve[x] = level.level, level.value(start), start
         return curve[x][1]
 
     ends, angle = [], _is_angle(quantity, pivot, name)

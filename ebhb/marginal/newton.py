@@ -106,11 +106,13 @@ def climb(
     max_iterations: int,
     information: Array | None = None,
     tolerance: float = 1e-11,
+    trusted: bool = False,
 ) -> Climb:
     """Climb from `start` until a Newton step would gain less than `tolerance`.
 
     A converged climb has freshly measured `information`. Towards a boundary it stops on the
-    plateau, where nothing is left to gain.
+    plateau, where nothing is left to gain. If `information` is `trusted`, as that of a neighbouring
+    climb is, it is not measured again only to confirm the top.
     """
     value, gradient = objective.value_and_gradient(start)
     if not (np.isfinite(value) and np.isfinite(gradient).all()):
@@ -126,6 +128,9 @@ def climb(
         axes = whitening(state.information, bounded)
         step = axes @ (axes.T @ state.gradient)
         gain = state.gradient @ step / 2
+        if trusted and gain < tolerance:
+            state.converged = True
+            return state
         curvature = np.abs(np.diag(state.information))
         state.steepest = np.maximum(state.steepest, curvature)
         huge = (bounded & (state.point > np.maximum(_HUGE_SHAPE, start + 4)) & (step > 0.2)).any()
