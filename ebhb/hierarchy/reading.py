@@ -90,6 +90,8 @@ class Reading:
     potentials: dict[str, Variable] = field(default_factory=dict)
     #: Free variables, fixed ones and Deterministics, as they are shown to the user.
     reported: dict[str, Variable] = field(default_factory=dict)
+    #: Those of `reported` that the model does not name, and that a fit shows only on request.
+    implied: frozenset[str] = frozenset()
     data: dict[str, Array] = field(default_factory=dict)
     dims: dict[str, tuple[str, ...]] = field(default_factory=dict)
     coords: dict[str, Any] = field(default_factory=dict)

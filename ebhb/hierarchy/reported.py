@@ -36,7 +36,10 @@ def reported_names(structure: Structure, var_names: Sequence[str] | None = None)
         and (
             name in reading.free
             or name in structure.fixed
-            or structure.graph.size(x) <= limits[is_hyper(structure, name)]
+            or (
+                name not in reading.implied
+                and structure.graph.size(x) <= limits[is_hyper(structure, name)]
+            )
         )
     )
 

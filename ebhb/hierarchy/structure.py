@@ -14,6 +14,7 @@ from .checks import check_data, check_fixed, check_prior
 from .effects import EffectSpace
 from .frontends import resolve
 from .hyper import HyperSpace
+from .offsets import name_scaled
 from .operations import Array
 from .reading import Reading, read
 from .roles import Roles, assign
@@ -54,6 +55,7 @@ class Structure:
         self.hyper = HyperSpace(
             self.graph, variables, list(self.hyper_potentials.values()), logarithms(inside)
         )
+        name_scaled(reading, self.effects, inside)
         self._spaces: dict[bool, EffectSpace] = {}
 
     @classmethod

@@ -115,16 +115,16 @@ def scaled_variables(reading: Reading, consumers: Sequence[Variable]) -> set[str
     scaled: dict[Free, list[Variable]] = {}
     free = {variable.symbol: variable for variable in reading.free.values()}
     for product, dispersions in _products(reading.graph, consumers):
-        factors = [x for x in _factors(product) if reading.graph.symbols(x[0]) - dispersions]
-        for position, (factor, divides) in enumerate(factors):
+        parts = [x for x in factors(product) if reading.graph.symbols(x[0]) - dispersions]
+        for position, (factor, divides) in enumerate(parts):
             symbols = reading.graph.symbols(factor)
-            if divides or len(symbols) > 1 or len(factors) == 1:
+            if divides or len(symbols) > 1 or len(parts) == 1:
                 continue
             variable = free[next(iter(symbols))]
-            others = [x for i, (x, _) in enumerate(factors) if i != position]
+            others = [x for i, (x, _) in enumerate(parts) if i != position]
             # Divided by its own total, it is a vector of shares.
-            shares = any(below and reading.graph.symbols(x) == symbols for x, below in factors)
-            if _is_scalable(variable) and _is_linear(factor) and not shares:
+            shares = any(below and reading.graph.symbols(x) == symbols for x, below in parts)
+            if _is_scalable(variable) and is_linear(factor) and not shares:
                 scales = [[free[s] for s in reading.graph.symbols(x)] for x in others]
                 if _is_scaled(reading.graph, variable, factor, product, others, scales):
                     scaled.setdefault(variable, []).append(product)
@@ -189,19 +189,20 @@ def _is_scalable(variable: Free) -> bool:
     return not (variable.flat or bounded or variable.is_covariance or variable.family == "Uniform")
 
 
-def _factors(variable: Variable, divides: bool = False) -> Iterator[tuple[Variable, bool]]:
+def factors(variable: Variable, divides: bool = False) -> Iterator[tuple[Variable, bool]]:
+    """Yield each factor of a product, and whether it divides."""
     node = variable.owner
     if kind(node) == "Dot":
         yield from ((x, divides) for x in node.inputs)
     elif kind(node) in ("Mul", "TrueDiv"):
         for position, x in enumerate(node.inputs):
             flipped = divides != (kind(node) == "TrueDiv" and position == 1)
-            yield from [(x, flipped)] if kind(x.owner) == "Dot" else _factors(x, flipped)
+            yield from [(x, flipped)] if kind(x.owner) == "Dot" else factors(x, flipped)
     else:
         yield variable, divides
 
 
-def _is_linear(variable: Variable) -> bool:
+def is_linear(variable: Variable) -> bool:
     """Tell whether an expression of one variable only moves, weights and adds its elements."""
     for x in ancestors([variable]):
         name, inputs = kind(x.owner), x.owner.inputs if x.owner else []

@@ -132,7 +132,7 @@ def compare(
             ),
             settings=_settings(eb, hb),
         )
-        judgement = findings.judge(eb, hb, evidence, notes, _offsets(hb, names))
+        judgement = findings.judge(eb, hb, evidence, notes)
     return Comparison(eb, hb, judgement.verdict, judgement.findings, evidence)
 
 
@@ -199,17 +199,6 @@ def _common_names(eb: EBFit, hb: HBFit, names: list[str], asked: Sequence[str] |
         if len(first) != len(second) or not all(map(pd.Index.equals, first, second)):
             raise ModelError(f"The two fits label {name!r} differently. Give them the same coords.")
     return names
-
-
-def _offsets(hb: HBFit, names: Sequence[str]) -> list[str]:
-    structure = hb.model("compare")
-    scaled = [x for x in names if "scale multiplies" in structure.roles.effects.get(x, "")]
-    if not scaled:
-        return []
-    return [
-        f"The rows of {words.listing(scaled)} are standardised offsets. To compare the effects "
-        "themselves, name them with pm.Deterministic."
-    ]
 
 
 def _settings(eb: EBFit, hb: HBFit) -> dict[str, str]:

@@ -24,9 +24,7 @@ class Judgement:
     findings: tuple[str, ...]
 
 
-def judge(
-    eb: EBFit, hb: HBFit, evidence: Evidence, caveats: Mapping[str, str], notes: Sequence[str]
-) -> Judgement:
+def judge(eb: EBFit, hb: HBFit, evidence: Evidence, caveats: Mapping[str, str]) -> Judgement:
     """Decide whether EB is good enough, for which groups it is not, why, and what to do.
 
     ``caveats`` holds what each correction ignores, or why it gave no interval.
@@ -37,7 +35,7 @@ def judge(
         state = "HB is not known to have converged" if unknown else "HB did not converge"
         headline = f"{state}, so nothing can be concluded about EB."
         return Judgement(UNDECIDED, (headline, *hb.diagnostics.findings))
-    remarks = [*_heavy_tails(evidence.hyper), *notes]
+    remarks = list(_heavy_tails(evidence.hyper))
     for name in (x for x in caveats if x not in evidence.corrections):
         remarks.append(f"The {method(name)} correction gives no interval. {caveats[name]}")
     if not len(rows):

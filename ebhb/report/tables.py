@@ -20,6 +20,7 @@ from . import groups, pairing, tolerances
 
 type Columns = dict[str, Array]
 
+_ROUNDING = 1e-13
 _OF_INTERVALS = ("eb_lower", "eb_upper", "width_ratio", "eb_mass")
 
 
@@ -74,6 +75,11 @@ def _posteriors(eb: EBFit, hb: HBFit, name: str, intervals: Mapping[str, xr.Data
     for side, fit in (("eb", eb), ("hb", hb)):
         c[f"{side}_mean"], c[f"{side}_sd"] = _flat(fit.mean, name), _flat(fit.sd, name)
         c[f"{side}_lower"], c[f"{side}_upper"] = _ends(intervals[side], name)
+    # What the data settle, such as that a site with a sighting is occupied, differs by rounding.
+    rounding = _ROUNDING * np.abs(c["hb_mean"])
+    settled = np.fmax.reduce([c["eb_sd"], c["hb_sd"], abs(c["eb_mean"] - c["hb_mean"])]) < rounding
+    for title in ("mean", "sd", "lower", "upper") if settled.any() else ():
+        c[f"hb_{title}"] = np.where(settled, c[f"eb_{title}"], c[f"hb_{title}"])
     c["shift"] = _ratio(c["eb_mean"] - c["hb_mean"], c["hb_sd"], 0.0)
     c["width_ratio"] = _ratio(c["eb_upper"] - c["eb_lower"], c["hb_upper"] - c["hb_lower"], 1.0)
     mass, error = hb.mass(hb.posterior.law(name), c["eb_lower"], c["eb_upper"])
@@ -81,11 +87,11 @@ def _posteriors(eb: EBFit, hb: HBFit, name: str, intervals: Mapping[str, xr.Data
     # EB has Monte Carlo error of its own where its conditional is known only by draws.
     law = eb.posterior.law(name)
     noise = 1 / len(law.draws) if isinstance(law, Sampled) else 0.0
-    c["eb_mass"] = _probability(mass)
+    c["eb_mass"] = np.where(settled, 1.0, _probability(mass))
     c["eb_mass_mcse"] = np.sqrt(error**2 + noise * np.abs(mass * (1 - mass)))
     c["shift_mcse"] = np.sqrt(_ratio(_flat(hb.mcse, name), c["hb_sd"], 0.0) ** 2 + noise)
     if isinstance(hb.posterior.law(name), Sampled):  # Draws that never vary measure no sd.
-        c["shift_mcse"][c["hb_sd"] == 0] = np.inf
+        c["shift_mcse"][(c["hb_sd"] == 0) & ~settled] = np.inf
     # A width is a little noisier than an sd: by 1.35 for a normal's 95% interval.
     relative = 1.35 * np.sqrt(_ratio(_flat(hb.mcse_sd, name), c["hb_sd"], 0.0) ** 2 + noise / 2)
     c["width_ratio_mcse"] = c["width_ratio"] * relative

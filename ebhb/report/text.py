@@ -122,11 +122,11 @@ def _intervals(lower: list[str], upper: list[str]) -> list[str]:
 
 def _aligned(labels: Sequence[str] | pd.Index, columns: dict[tuple[str, str], list[str]]) -> str:
     """Lay out columns under two-line titles. A label with no room gets a line of its own."""
-    lines = _columns(columns, "  ")
-    if len(lines[0]) > _WIDTH - 12:
-        lines = _columns(columns, " ")
     names = ["", "", *(words.shorten(" ".join(x.split()), _WIDTH // 2) for x in labels)]
-    room = max(min(max(map(cell_len, names)) + 1, _WIDTH - len(lines[0]) - 1), 0)
+    longest, lines = max(map(cell_len, names)), _columns(columns, "  ")
+    if longest + len(lines[0]) >= _WIDTH:
+        lines = _columns(columns, " ")
+    room = max(min(longest + 1, _WIDTH - len(lines[0]) - 1), 0)
     out = []
     for name, line in zip(names, lines, strict=True):
         start = (

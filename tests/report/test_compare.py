@@ -91,8 +91,48 @@ def test_a_non_centred_model_shows_the_deterministic(labelled):
     report = ebhb.compare(doubled_schools(centred=False), **QUICK)
     assert list(report.table.index) == [f"theta[{i}]" for i in range(8)]
     np.testing.assert_allclose(report.table["eb_lower"], labelled.table["eb_lower"], rtol=1e-5)
-    unnamed = ebhb.compare(doubled_schools(centred=False, named=False), **QUICK)
-    assert "z are standardised offsets" in said(unnamed)
+
+
+@pytest.mark.parametrize(
+    "effects",
+    [
+        lambda tau, z, rows: (tau * z)[rows],
+        lambda tau, z, rows: z[rows] * tau,
+        lambda tau, z, rows: np.eye(8)[rows] @ z / (1 / tau),
+    ],
+)
+def test_an_unnamed_offset_is_judged_with_its_scale(effects):
+    data, rows = ebhb.models.datasets.eight_schools(), np.arange(8)[::-1]
+    reports = []
+    for centred in (True, False):
+        with pm.Model() as model:
+            tau = pm.HalfCauchy("tau", 5)
+            z = pm.Normal("z", 0, tau if centred else 1, shape=8)
+            mean = pm.Normal("mu", 0, 5) + (z[rows] if centred else effects(tau, z, rows))
+            pm.Normal("y", mean, data.se.to_numpy(), observed=data.y.to_numpy())
+        reports.append(ebhb.compare(model, **QUICK))
+    centred, offset = reports
+    assert offset.table.index[0] == "scaled_z[0]" and "scaled_z" not in offset.eb.mean
+    assert "every EB interval has zero width" in said(offset)
+    np.testing.assert_allclose(offset.table["hb_sd"], centred.table["hb_sd"], rtol=0.1)
+
+
+def test_an_effect_that_the_data_also_see_unscaled_keeps_its_name():
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=30)
+        pm.Normal("measured", x, 0.5, observed=np.arange(30) / 10)
+        pm.Normal("y", pm.Normal("slope") * x, 1, observed=np.arange(30) / 5)
+    assert groups.group_names(Structure.of(model)) == ["x"]
+
+
+def test_effects_that_the_data_settle_do_not_count_against_eb():
+    rng = np.random.default_rng(0)
+    seen = (rng.random((150, 4)) < 0.5) & (rng.random((150, 1)) < 0.6)
+    with pm.Model() as model:
+        occupied = pm.Bernoulli("occupied", pm.Beta("psi", 1, 1), shape=150)
+        pm.Bernoulli("y", occupied[:, None] * pm.Beta("p", 1, 1), observed=seen)
+    report = ebhb.compare(model, **QUICK)
+    assert (report.table["shift"][seen.any(1)] == 0).all() and report.verdict == "good enough"
 
 
 def test_the_split_from_joint_draws_is_labelled_and_close(labelled):
