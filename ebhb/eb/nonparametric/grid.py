@@ -5,6 +5,7 @@ import numpy as np
 from ...errors import DataError
 from ...hierarchy.operations import Array
 from ...marginal.quadrature.integrand import Integrand
+from ...marginal.threads import mapped
 
 _SMALL = 10.0 ** np.arange(-12, 0)
 _WIDE = np.sinh(np.arange(0.5, 29, 0.5))
@@ -19,7 +20,7 @@ def automatic_grid(f: Integrand, most: int) -> Array:
 
     The estimate has no mass beyond the outermost peaks, nor far from every peak.
     """
-    found = [_peaks(chunk) for _, chunk in f.chunks(30)]
+    found = mapped(lambda at: _peaks(f.take(at)), f.runs(30))
     peak, informed = (np.concatenate(x) for x in zip(*found, strict=True))
     cells = np.flatnonzero(informed)
     if not len(cells):

@@ -24,9 +24,10 @@ from ...marginal.quadrature.layout import Block, Groups
 from ...marginal.quadrature.rules import Plan
 from ..estimators import estimate
 from .grid import automatic_grid
+from .likelihoods import Likelihoods
 from .result import NonparametricFit
 from .stripped import candidates
-from .weights import Likelihoods, Mixing, best_weights
+from .weights import Mixing, best_weights
 
 _ENTRIES = 12_000_000  # Groups times grid values, for which the automatic grid aims.
 _MOST_RESTARTS = 10
@@ -61,8 +62,8 @@ class Atomic(Listed):
 
     def refit(self, point: Array, max_iterations: int) -> Mixing:
         """Make the prior the best one at `point`."""
-        likelihoods = Likelihoods(self.block.integrand(point[None]), self.grid)
-        self.mixing = found = best_weights(likelihoods, self.block.counts, max_iterations)
+        likelihoods = Likelihoods(self.block.integrand(point[None]), self.grid, self.block.counts)
+        self.mixing = found = best_weights(likelihoods, max_iterations)
         atoms = self.grid[None, found.positions]
         own = Integrals(self.block, Plan(), grid=atoms, log_weights=np.log(found.weights)[:, None])
         self.integrals = [own, *self._rest]

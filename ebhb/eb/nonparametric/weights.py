@@ -1,6 +1,5 @@
 """The mixing weights that maximise a likelihood, by the constrained Newton method (Wang 2007)."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,37 +7,10 @@ from scipy.optimize import nnls
 
 from ...errors import ConvergenceError, DataError
 from ...hierarchy.operations import Array
-from ...marginal.quadrature.integrand import Integrand
+from .likelihoods import Likelihoods
 
-_KEPT = 50_000_000  # Likelihoods that are stored; any more are computed at each pass.
 _CERTIFICATE = 1e-10
-
-
-class Likelihoods:
-    """The likelihood of each cell at each value in a grid, scaled so that its largest is 1."""
-
-    def __init__(self, f: Integrand, grid: Array):
-        self.grid, self._chunks = grid, list(f.chunks(len(grid)))
-        self.levels, self.best, self._kept = np.empty(f.size), np.empty(f.size, dtype=int), []
-        for at, chunk in self._chunks:
-            log = self._log(chunk, grid)
-            self.best[at], self.levels[at] = log.argmax(0), log.max(0)
-            if at.stop * len(grid) <= _KEPT:
-                log -= self.levels[at]
-                self._kept.append(np.exp(log, out=log))
-        self.constant = self.levels + np.concatenate([x.constant for _, x in self._chunks])
-
-    def blocks(self, chosen: Array | slice = slice(None)) -> Iterator[tuple[slice, Array]]:
-        """Yield runs of cells, and their likelihoods at the chosen values, in rows."""
-        for number, (at, chunk) in enumerate(self._chunks):
-            if number < len(self._kept):
-                yield at, self._kept[number][chosen]
-            else:
-                yield at, np.exp(self._log(chunk, self.grid[chosen]) - self.levels[at])
-
-    @staticmethod
-    def _log(f: Integrand, values: Array) -> Array:
-        return f.log(np.broadcast_to(values[None, :, None], (1, len(values), f.size)))
+_MOST_FOR_A_SAMPLE = 600  # Values in a grid over which a Newton step is quick.
 
 
 @dataclass(frozen=True)
@@ -50,75 +22,118 @@ class Mixing:
 
     positions: Array
     weights: Array
-    value: float
     excess: float
     iterations: int
 
 
-def best_weights(
-    likelihoods: Likelihoods, counts: Array, max_iterations: int, start: Mixing | None = None
-) -> Mixing:
-    """Return the maximum. Each step adds the values that would help most, and drops idle ones."""
-    size, shares = len(likelihoods.grid), counts / counts.sum()
-    if not np.isfinite(likelihoods.constant).all():
+def best_weights(likelihoods: Likelihoods, max_iterations: int) -> Mixing:
+    """Return the maximum."""
+    if not likelihoods.possible:
         raise DataError(
             "Some groups' data are impossible at every value in the grid. Check the data against "
             "their distribution, or pass a wider grid=."
         )
-    positions, weights = (
-        _cover(likelihoods, shares) if start is None else (start.positions, start.weights)
-    )
+    sample = likelihoods.sample() if len(likelihoods.grid) <= _MOST_FOR_A_SAMPLE else None
+    positions, weights = _cover(likelihoods)
+    if sample is not None:
+        # A trace of the cover is kept, for any cell that the sample's prior would leave out.
+        rough = _ascend(sample, positions, weights, max_iterations)
+        whole = _spread(rough.positions, rough.weights, sample) + 1e-4 * _spread(
+            positions, weights, sample
+        )
+        positions, weights = np.flatnonzero(whole), whole[whole > 0] / whole.sum()
+    found = _ascend(likelihoods, positions, weights, max_iterations, sample)
+    if not found.excess < 1e3 * _CERTIFICATE:
+        raise ConvergenceError(
+            f"The nonparametric prior was not found in {max_iterations} iterations: its "
+            f"certificate is {found.excess:.2g}, and should be 0. Raise max_iterations."
+        )
+    return found
+
+
+def _ascend(
+    likelihoods: Likelihoods,
+    positions: Array,
+    weights: Array,
+    max_iterations: int,
+    sample: Likelihoods | None = None,
+) -> Mixing:
+    """Take steps that add the values which would help most, and drop idle ones."""
     for iteration in range(max_iterations + 1):
-        fitted, gradient = np.empty(len(counts)), np.zeros(size)
-        for at, block in likelihoods.blocks():
-            fitted[at] = np.maximum(weights @ block[positions], 1e-300)
-            gradient += block @ (shares[at] / fitted[at])
+        fitted, gradient = _gradient(likelihoods, positions, weights)
         excess = float(gradient.max() - 1)
         if excess < _CERTIFICATE or iteration == max_iterations:
             break
         padded = np.pad(gradient, 1, constant_values=-np.inf)
-        peaks = np.flatnonzero((gradient > 1) & (gradient >= padded[:-2]) & (gradient > padded[2:]))
-        wider = np.union1d(positions, peaks)
-        current = np.zeros(len(wider))
-        current[np.searchsorted(wider, positions)] = weights
-        hessian, ratios = np.zeros((len(wider), len(wider))), []
-        for at, block in likelihoods.blocks(wider):
-            ratios.append(np.minimum(block / fitted[at], 1e100, out=block))
-            scaled = block * np.sqrt(shares[at])
-            hessian += scaled @ scaled.T
-        step = _newton(hessian, gradient[wider], current) - current
-        change, slope = np.concatenate([step @ x for x in ratios]), step @ gradient[wider]
-        for length in 0.5 ** np.arange(60):
-            # No group may lose nearly all its likelihood: Newton steps win it back slowly.
-            if (
-                length * change.min() > -0.9
-                and shares @ np.log1p(length * change) >= length * slope / 4 - 1e-16
-            ):
-                break
-        weights = current + length * step
+        helpful = (gradient > 1) & (gradient >= padded[:-2]) & (gradient > padded[2:])
+        current = _spread(positions, weights, likelihoods)
+        if sample is not None:
+            # A sample's curvature over the whole grid shows where the atoms will end up.
+            hessian = _hessian(sample, slice(None), _gradient(sample, positions, weights)[0])
+            ends = _newton(hessian, gradient, current) > 0
+            helpful |= np.convolve(ends, np.ones(3))[1:-1] > 0
+        wider = np.flatnonzero(helpful | (current > 0))
+        weights = _step(likelihoods, wider, current[wider], fitted, gradient[wider])
         positions, weights = wider[weights > 0], weights[weights > 0] / weights.sum()
-    if not excess < 1e3 * _CERTIFICATE:
-        raise ConvergenceError(
-            f"The nonparametric prior was not found in {max_iterations} iterations: its "
-            f"certificate is {excess:.2g}, and should be 0. Raise max_iterations."
-        )
-    value = counts @ (np.log(fitted) + likelihoods.constant)
-    return Mixing(positions, weights, float(value), max(excess, 0.0), iteration)
+    return Mixing(positions, weights, max(excess, 0.0), iteration)
 
 
-def _cover(likelihoods: Likelihoods, shares: Array) -> tuple[Array, Array]:
+def _spread(positions: Array, weights: Array, likelihoods: Likelihoods) -> Array:
+    """Return a weight for every value in the grid."""
+    return np.bincount(positions, weights, len(likelihoods.grid))
+
+
+def _gradient(likelihoods: Likelihoods, positions: Array, weights: Array) -> tuple[Array, Array]:
+    """Return each cell's likelihood under a prior, and the gradient in the weight of each value."""
+    fitted = np.empty(len(likelihoods.shares))
+
+    def read(at: slice, block: Array) -> Array:
+        fitted[at] = np.maximum(weights @ block[positions], 1e-300)
+        return block @ (likelihoods.shares[at] / fitted[at])
+
+    return fitted, sum(likelihoods.each(read), np.zeros(len(likelihoods.grid)))
+
+
+def _hessian(likelihoods: Likelihoods, chosen: Array | slice, fitted: Array) -> Array:
+    """Return minus the Hessian in the weights of the chosen values."""
+
+    def read(at: slice, block: Array) -> Array:
+        scaled = np.minimum(block / fitted[at], 1e100) * np.sqrt(likelihoods.shares[at])
+        return scaled @ scaled.T
+
+    return sum(likelihoods.each(read, chosen), np.zeros(1))
+
+
+def _step(
+    likelihoods: Likelihoods, positions: Array, weights: Array, fitted: Array, gradient: Array
+) -> Array:
+    """Return the weights at `positions` after a Newton step with a line search."""
+    step = _newton(_hessian(likelihoods, positions, fitted), gradient, weights) - weights
+    moved, slope = np.flatnonzero(step), step @ gradient
+    if not len(moved):
+        return weights
+    changes = likelihoods.each(lambda _, block: step[moved] @ block, positions[moved])
+    change = np.minimum(np.concatenate(list(changes)) / fitted, 1e100)
+    for length in 0.5 ** np.arange(60):
+        # No group may lose nearly all its likelihood: Newton steps win it back slowly.
+        safe = length * change.min() > -0.9
+        if safe and likelihoods.shares @ np.log1p(length * change) >= length * slope / 4 - 1e-16:
+            break
+    return weights + length * step
+
+
+def _cover(likelihoods: Likelihoods) -> tuple[Array, Array]:
     """Return a few weighted values, among which every cell has one that suits it."""
     positions = np.unique(np.quantile(likelihoods.best, np.linspace(0, 1, 9), method="nearest"))
     for _ in range(30):
-        nearest = np.hstack([block.max(0) for _, block in likelihoods.blocks(positions)])
+        nearest = np.hstack(list(likelihoods.each(lambda _, block: block.max(0), positions)))
         if not len(missed := likelihoods.best[nearest < 0.2]):
             break
         spread = np.linspace(0, 1, len(positions))
         positions = np.union1d(positions, np.quantile(np.unique(missed), spread, method="nearest"))
-    weights = sum(
-        block @ (shares[at] / block.sum(0)) for at, block in likelihoods.blocks(positions)
-    )
-    return positions, np.asarray(weights)
+    shares = likelihoods.shares
+    weights = likelihoods.each(lambda at, block: block @ (shares[at] / block.sum(0)), positions)
+    return positions, sum(weights, np.zeros(len(positions)))
 
 
 def _newton(hessian: Array, gradient: Array, current: Array) -> Array:

@@ -12,9 +12,10 @@ from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
 from ..contract import Marginal
 from ..direct import KnownTerms
+from ..identical import distinct
 from ..laws import Law, Merged, Normal, Scaled
 from ..starts import matching
-from .groups import Groups, distinct, marks
+from .groups import Groups, marks
 from .pairs import NormalNormal
 from .recognise import recognise
 

@@ -3,26 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from ...hierarchy.affine import ONE, Affine
 from ...hierarchy.effects import EffectSpace
 from ...hierarchy.operations import Array
 from .recognise import Reduced
-
-
-def distinct(columns: Sequence[Array]) -> tuple[Array, Array]:
-    """Return one row for each distinct combination of `columns`, and each row's combination."""
-    codes = np.zeros(max(map(len, columns)), dtype=int)
-    for column in columns:
-        if (column != column[0]).any():
-            own, values = pd.factorize(column, use_na_sentinel=False)
-            codes = pd.factorize(codes * len(values) + own)[0] if codes.any() else own
-            if codes.max() == len(codes) - 1:
-                break
-    first = np.empty(codes.max() + 1, dtype=int)
-    first[codes] = np.arange(len(codes))
-    return first, codes
 
 
 def marks(reduced: Reduced) -> list[Array]:

@@ -136,5 +136,6 @@ class _Rebased:
         value, gradient = self.objective.value_and_gradient(self.basis @ point)
         return value, gradient @ self.basis
 
-    def information(self, point: Array) -> None:
-        return None
+    def information(self, point: Array) -> Array | None:
+        own = self.objective.information(self.basis @ point)
+        return None if own is None else self.basis.T @ own @ self.basis

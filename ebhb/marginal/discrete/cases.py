@@ -13,7 +13,7 @@ from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
 from ...hierarchy.terms import Term
 from ..laws import Law
-from ..newton import CHEAP, climb, information_at
+from ..newton import CHEAP, information_at
 from ..optimise import Optimum
 from ..quadrature.conditionals import Conditionals
 from ..quadrature.drawing import draw
@@ -57,7 +57,7 @@ class ByCases(Summed, Grouped):
         before = np.cumsum(np.log2(count[order])) - np.log2(count[order])
         stride = np.empty(space.size, dtype=int)
         stride[order] = np.rint(2 ** (before - (np.cumsum(digits) - digits)[groups.label[order]]))
-        self._digits = low, stride, count
+        self._digits = low if low.any() else 0.0, stride.astype(np.int16), count.astype(np.int16)
         self._chosen = np.arange(len(self._cases))
         self._terms = []
         for case in range(self._cases.max()):
@@ -171,18 +171,24 @@ class ByCases(Summed, Grouped):
         other._chosen = np.sort(
             np.random.default_rng(0).choice(len(self._chosen) - 1, count, False)
         )
-        other._sample = None
+        other._sample = other._shortcut = None
         return other
 
+    def information(self, point: Array) -> Array | None:
+        if (sample := self._sample) is None:
+            return None
+        gradient, bounded = sample.value_and_gradient(point)[1], self.structure.hyper.bounded
+        information = information_at(sample, point, gradient, bounded)
+        # A sample can miss rare signals, and so have a plateau that the whole does not have.
+        if not np.isfinite(information).all() or np.linalg.eigvalsh(information)[0] < 0.5:
+            return None
+        return information * len(self._chosen) / len(sample._chosen)
+
     def maximum(self, starts: Sequence[Array], max_iterations: int) -> Optimum:
-        bounded, sample = self.structure.hyper.bounded, self._sample
-        if sample is not None and len(starts) > 1:
-            top = promising(sample, starts, bounded, max_iterations)[1]
-            information = information_at(sample, top, sample.value_and_gradient(top)[1], bounded)
-            # A sample can miss rare signals, and so end on a plateau that the whole does not have.
-            if np.linalg.eigvalsh(information)[0] > 0.5:
-                information *= len(self._chosen) / len(sample._chosen)
-                starts = [climb(self, top, bounded, min(4, max_iterations), information).point]
+        if self._sample is not None and len(starts) > 1:
+            top = promising(self._sample, starts, self.structure.hyper.bounded, max_iterations)[1]
+            if self.information(top) is not None:
+                starts = [top]
         return super().maximum(starts, max_iterations)
 
     def draw(self, points: Array, rng: np.random.Generator) -> Array:

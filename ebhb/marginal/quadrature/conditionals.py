@@ -11,12 +11,13 @@ from ...hierarchy.affine import NONE, Affine
 from ...hierarchy.effects import EffectSpace
 from ...hierarchy.operations import Array
 from ...hierarchy.terms import Term
+from ..identical import distinct
 from ..laws import Law, Merged, Normal, Scaled, Summarised
 from ..threads import mapped
 from ..transformed import transformed
 from .integrals import Integrals
 from .integrand import Integrand
-from .layout import columns, digest, distinct, mixed, touched
+from .layout import columns, touched
 from .rules import Plan, locate, slices
 from .tables import Gathered, Table, Tabled
 
@@ -107,11 +108,8 @@ class _Block:
         block, count = self.integrals.block, len(self.points)
         parts, cells = columns(target, block.position, block.effects), block.cell[groups]
         if merge and (block.size < len(block.cell) or len(groups) > len(block.cell)):
-            key = mixed(cells)
-            for part in parts:
-                key = mixed(key ^ digest(part))
-            first, inverse = distinct(key)
-            if len(first) < len(key):
+            first, inverse = distinct([cells, *parts])
+            if len(first) < len(cells):
                 return Merged(self.law(target.take(first), groups[first], False), inverse)
         offset, *slopes = block.space.known(parts)(self.points)
         mean, covariance = (x[..., cells] for x in self.moments)

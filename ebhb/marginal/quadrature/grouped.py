@@ -1,7 +1,7 @@
 """What quadrature and the discrete sums share: a marginal made of the integrals of blocks."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, partial
 from typing import Self
 
@@ -14,13 +14,13 @@ from ...hierarchy.operations import Array
 from ...hierarchy.terms import Term
 from ..contract import Marginal
 from ..newton import information_at, whitening
-from .anchor import Region
+from ..region import Region
+from ..shortcut import POSTERIOR_ERROR, Shortcut, Values
 from .drawing import draw
 from .integrals import Integrals
 from .layout import Block, Groups
-from .shortcut import Shortcut, total
 from .staged import Staged
-from .tuning import POSTERIOR_ERROR, checked
+from .tuning import checked
 
 MOST_EFFECTS = 3
 _WORTH_A_SHORTCUT = 200  # Microseconds a value.
@@ -34,6 +34,7 @@ class Grouped(Marginal):
     cost: float = cached_property(lambda self: sum(x.cost for x in self.integrals))  # type: ignore[assignment]
     _error: float | None = None
     _shortcut: Shortcut | None = None
+    _shortcut_sought = False
 
     @cached_property
     def integrals(self) -> list[Integrals]:
@@ -71,12 +72,14 @@ class Grouped(Marginal):
                 points = np.vstack([points, region().cross(2.0)[1:]])
         results = [checked(x, points, region) for x in self.integrals]
         error = sum(error for _, error in results)
-        other = self
-        if any(new is not old for (new, _), old in zip(results, self.integrals, strict=True)):
-            other = self.using([new for new, _ in results])
-            if region and other.cost > _WORTH_A_SHORTCUT:
-                other._shortcut = Shortcut.of(other.integrals, region())
-        elif self._shortcut is not None:
+        same = all(new is old for (new, _), old in zip(results, self.integrals, strict=True))
+        other = self if same else self.using([new for new, _ in results])
+        if region and other.cost > _WORTH_A_SHORTCUT and not (same and self._shortcut_sought):
+            other._shortcut_sought = True
+            if shortcut := Shortcut.of(other.integrated, region(), other._small_rules()):
+                other = other.using(other.integrals)
+                other._shortcut = shortcut
+        elif same and self._shortcut is not None:
             miss = np.abs(self.values(points) - self.integrated(points)).max()
             if miss < 2 * POSTERIOR_ERROR:
                 error += float(miss)
@@ -84,6 +87,14 @@ class Grouped(Marginal):
                 other = self.using(self.integrals)
         other._error, other.exact = error, error < 10 * POSTERIOR_ERROR
         return None if other is self else other
+
+    def _small_rules(self) -> Iterator[Values]:
+        """Yield values by unchecked rules of rising order, in the frames that are predicted."""
+        open_ended = [x for x in self.integrals if not x.closed]
+        if open_ended and all(x.predictable for x in open_ended):
+            for order in range(3, int(0.75 * min(x.plan.order for x in open_ended)) + 1):
+                small = [x.planned(order=order, tolerance=np.inf) for x in self.integrals]
+                yield self.using(small).integrated
 
     def _region(self, centre: Array) -> Region:
         """Return the posterior's region, as the curvature at `centre` has it."""
@@ -95,7 +106,7 @@ class Grouped(Marginal):
         return {} if self._error is None else {"integration_error": self._error}
 
 
-def differences(values: Callable[[Array], Array], point: Array) -> Array:
+def differences(values: Values, point: Array) -> Array:
     """Return a gradient by central differences, with steps of about 0.003 standard errors."""
     steps, height = np.full(len(point), 1e-3), values(point[None])[0]
     for _ in range(4):
@@ -149,7 +160,13 @@ class Product(Grouped):
     """A marginal that is the product of its blocks' integrals."""
 
     def integrated(self, points: Array) -> Array:
-        return total(self.integrals, points)
+        values = np.zeros(len(points))
+        for integrals in self.integrals:
+            step = max(1, 500_000 // integrals.block.size)
+            for start in range(0, len(points), step):
+                at = slice(start, start + step)
+                values[at] += (integrals.logs(points[at]) * integrals.block.counts).sum(1)
+        return values
 
     def _scores(self, point: Array) -> list[Scores]:
         return [x.scores(point) for x in self.integrals]

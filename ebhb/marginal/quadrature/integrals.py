@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from ...hierarchy.operations import Array
+from ..region import Region
 from ..threads import for_each
-from .anchor import Anchor, Region
+from .anchor import Anchor
 from .envelope import Envelope
 from .integrand import ROWS, Integrand
 from .layout import Block

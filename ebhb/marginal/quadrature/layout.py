@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ...hierarchy.affine import NONE, Affine
+from ...hierarchy.affine import NONE, Affine, numbered
 from ...hierarchy.effects import EffectSpace
 from ...hierarchy.operations import Array
 from ...hierarchy.terms import Term
+from ..identical import distinct, hashed
 from .integrand import Integrand, Part
 from .loops import add_rows
 from .staged import Staged
@@ -46,16 +47,20 @@ class Groups:
         uses = [touched(term.predictors, len(term)) for term in terms]
         left = np.concatenate([first[rows] for first, rows, _ in uses])
         right = np.concatenate([effects for _, _, effects in uses])
-        self.label = np.arange(size)
+        self.label = np.arange(size, dtype=np.int32)
         if len(left):
             links = sparse.coo_array((np.ones(len(left), bool), (left, right)), shape=(size, size))
-            self.label = connected_components(links, directed=False)[1].astype(int)
-        self.sizes = np.bincount(self.label)
-        padded = np.append(self.label, NONE)
+            self.label = connected_components(links, directed=False)[1]
+        self.sizes = np.bincount(self.label).astype(np.int32)
+        padded = np.append(self.label, np.int32(NONE))
         self.of_rows = [padded[first] for first, _, _ in uses]
 
     def members(self, groups: Array) -> Array:
         """List in rows the coordinates of `groups`, which are all of one size."""
+        if self.sizes[groups[0]] == 1:
+            member = np.empty(len(self.sizes), dtype=int)
+            member[self.label] = np.arange(len(self.label))
+            return member[groups][:, None]
         starts = np.cumsum(self.sizes) - self.sizes
         order = np.argsort(self.label, kind="stable")
         return order[starts[groups][:, None] + np.arange(self.sizes[groups[0]])]
@@ -69,7 +74,7 @@ class Groups:
 
 def columns(affine: Affine, position: Array, effects: int) -> list[Affine]:
     """Return the offset of `affine`, and its slope in the effects at each position in a group."""
-    coefficients, column = np.unique(affine.coefficient, return_inverse=True)
+    coefficients, column = numbered(affine.coefficient)
     kind = np.where(affine.effect == NONE, NONE, position[affine.effect])[affine.matrix.indices]
     parts = []
     for j in range(NONE, effects):
@@ -81,46 +86,14 @@ def columns(affine: Affine, position: Array, effects: int) -> list[Affine]:
     return parts
 
 
-def mixed(bits: Array) -> Array:
-    """Scramble 64-bit words, by the finaliser of SplitMix64."""
-    x = bits.view(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x ^= x >> np.uint64(shift)
-        x *= np.uint64(factor)
-    return x ^ (x >> np.uint64(31))
-
-
-def digest(affine: Affine) -> Array:
-    """Return a hash of each row of a vector without effects."""
-    matrix = affine.matrix
-    keys = mixed(affine.coefficient.astype(np.int64))[matrix.indices]
-    totals = np.zeros(matrix.nnz + 1, dtype=np.uint64)
-    np.cumsum(mixed(matrix.data.astype(float, copy=False).view(np.uint64) ^ keys), out=totals[1:])
-    return np.diff(totals[matrix.indptr])
-
-
-def distinct(keys: Array) -> tuple[Array, Array]:
-    """Return where each value of `keys` first occurs, in order, and which of those each key is.
-
-    Repeats too few to save any work are left as they are.
-    """
-    ordered, everything = np.sort(keys), np.arange(len(keys))
-    if np.count_nonzero(ordered[1:] == ordered[:-1]) <= len(keys) // 20:
-        return everything, everything
-    if ordered[0] == ordered[-1]:
-        return everything[:1], np.zeros(len(keys), dtype=int)
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    order = np.argsort(first)
-    return first[order], np.argsort(order)[inverse]
-
-
 @dataclass
 class _Rows:
     """What a `Part` keeps at every point."""
 
     kernel: Staged
-    inputs: list[Affine]
+    inputs: int
     rows: Array
+    place: Array
     repeats: Array
     starts: Array
     cell: Array
@@ -130,7 +103,7 @@ class _Rows:
         """Return a `Part`'s arrays from `rows` on, for so many points."""
         if (tiled := self._tiled)[0] != count:
             length, shifts = len(self.rows), np.arange(count)[:, None]
-            found = [self.rows, np.arange(length), self.repeats, self.starts, self.cell]
+            found = [self.rows, self.place, self.repeats, self.starts, self.cell]
             if count > 1:
                 found[:3] = [np.tile(x, count) for x in found[:3]]
                 found[3] = np.append(self.starts[:-1] + length * shifts, count * length)
@@ -153,7 +126,7 @@ class Block:
         self, space: EffectSpace, terms: Sequence[Term], labels: Sequence[Array], members: Array
     ):
         self.space, self.members, self.effects = space, members, members.shape[1]
-        self.position = np.zeros(space.size + 1, dtype=int)
+        self.position = np.zeros(space.size + 1, dtype=np.int32)
         self.position[members] = np.arange(self.effects)
         keys, read = np.zeros(len(members), dtype=np.uint64), []
         for number, (term, label) in enumerate(zip(terms, labels, strict=True)):
@@ -161,23 +134,32 @@ class Block:
                 kernel, inputs, key = self._read(term, rows, number)
                 np.add.at(keys, label[rows], key)
                 read.append((kernel, inputs, rows, key, label[rows]))
-        first, self.cell = distinct(keys)
+        first, self.cell = distinct([keys])
         self.counts, self.size = np.bincount(self.cell).astype(float), len(first)
         leads = np.zeros(len(members), dtype=bool)
         leads[first] = True
-        self._parts = []
+        counting = np.arange(1 + max(len(members), *(len(x[2]) for x in read)))
+
+        def shared(x: Array) -> Array:
+            """With one row a group, most indices just count, and can share their memory."""
+            return counting[: len(x)] if np.array_equal(x, counting[: len(x)]) else x
+
+        self.cell = shared(self.cell)
+        self._parts, inputs_read = [], []
         for kernel, inputs, rows, key, label in read:
             order = np.flatnonzero(leads[label])
             order = order[np.argsort(self.cell[label[order]], kind="stable")]
-            kept, inverse = distinct(key[order] ^ mixed(label[order]))
+            kept, inverse = distinct([key[order], label[order]])
             order = order[kept]
-            same = np.array_equal(order, np.arange(len(rows)))
+            same = np.array_equal(order, counting[: len(rows)])
             rows, cell = rows[order], self.cell[label[order]]
             starts = np.concatenate([[0], np.cumsum(np.bincount(cell, minlength=self.size))])
-            inputs = [x if len(x) == 1 or same else x.take(order) for x in inputs]
+            inputs_read += [x if len(x) == 1 or same else x.take(order) for x in inputs]
             repeats = np.bincount(inverse).astype(float)
-            self._parts.append(_Rows(kernel, inputs, rows, repeats, starts, cell))
-        self.known = space.known([x for part in self._parts for x in part.inputs])
+            rows, starts, cell = map(shared, (rows, starts, cell))
+            place = counting[: len(rows)]
+            self._parts.append(_Rows(kernel, len(inputs), rows, place, repeats, starts, cell))
+        self.known = space.known(inputs_read)
         self.rows = sum(len(part.rows) for part in self._parts)
 
     def _read(self, term: Term, rows: Array, number: int) -> tuple[Staged, list[Affine], Array]:
@@ -191,16 +173,12 @@ class Block:
         inputs[:count] = [
             x for p in inputs[:count] for x in columns(p, self.position, self.effects)
         ]
-        key = mixed(np.array([number]))
-        for i, affine in enumerate(inputs):
-            if len(affine) > 1:
-                own = digest(affine)
-                if (own == own[0]).all():
-                    inputs[i] = affine.take(np.zeros(1, dtype=int))
-                else:
-                    key = mixed(key ^ own)
-        for data in kernel.row_data():
-            key = mixed(key ^ data[rows].astype(float, copy=False).view(np.uint64))
+        keys = [hashed([x]) for x in inputs]
+        inputs = [
+            x.take(np.zeros(1, dtype=int)) if len(key) == 1 < len(x) else x
+            for x, key in zip(inputs, keys, strict=True)
+        ]
+        key = hashed([np.array([number]), *keys, *(x[rows] for x in kernel.row_data())])
         return kernel, inputs, np.broadcast_to(key, len(rows))
 
     @cached_property
@@ -241,7 +219,7 @@ class Block:
 
     def blank_scores(self) -> list[Array]:
         """Return zeros in which to total `Integrand.scores`."""
-        return [np.zeros((len(part.inputs), len(part.rows))) for part in self._parts]
+        return [np.zeros((part.inputs, len(part.rows))) for part in self._parts]
 
     def pullback(self, point: Array, scores: list[Array], weights: Array) -> Array:
         """Return the gradient of the weighted sum of the cells' log integrals."""

@@ -10,32 +10,52 @@ compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"
 
 
 @compiled
+def _counts_up(indices: Array) -> bool:
+    """Tell whether each cell has just one row, as under a prior, so that loops need no indices."""
+    if len(indices) and indices[-1] != len(indices) - 1:
+        return False
+    wrong = 0
+    for i in range(len(indices)):
+        wrong |= indices[i] ^ i
+    return wrong == 0
+
+
+@compiled
 def predict(line: Array, x: Array, cell: Array, first: int, last: int) -> Array:
     """Return `line[0] + line[1:] · x` for each row, at the nodes from `first` to `last`."""
     rows = len(cell)
     out = np.empty((last - first, rows))
     # With several effects, a predictor often reads only one of them.
     used = [j for j in range(len(x)) if len(x) == 1 or line[j + 1].any()]
+    single = _counts_up(cell)
     for k in range(first, last):
         row, base = out[k - first], line[0]
         if not used:
             row[:] = base
         for j in used:
             slope, at = line[j + 1], x[j, k]
-            if j == used[0]:
-                for r in range(rows):
-                    row[r] = base[r] + slope[r] * at[np.uint64(cell[r])]
-            else:
+            if j != used[0]:
                 for r in range(rows):
                     row[r] += slope[r] * at[np.uint64(cell[r])]
+            elif single:
+                for r in range(rows):
+                    row[r] = base[r] + slope[r] * at[r]
+            else:
+                for r in range(rows):
+                    row[r] = base[r] + slope[r] * at[np.uint64(cell[r])]
     return out
 
 
 @compiled
 def add_rows(values: Array, weight: Array, starts: Array, out: Array) -> None:
     """Add the weighted total of each cell's rows to `out`, for every line of `values`."""
+    single = _counts_up(starts)
     for k in range(len(values)):
         row, target = values[k], out[k]
+        if single:
+            for c in range(len(starts) - 1):
+                target[c] += weight[c] * row[c]
+            continue
         for c in range(len(starts) - 1):
             total, r, stop = 0.0, np.uint64(starts[c]), np.uint64(starts[c + 1])
             # Most cells are short, and a counted loop would be unrolled for long ones.

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ...hierarchy.operations import Array
-from .anchor import Region
+from ..region import Region
+from ..shortcut import POSTERIOR_ERROR
 from .integrals import Integrals
 from .rules import FIRST_ORDER
 
-#: What a log marginal may be off by, and what that error may vary by across a posterior.
-ESTIMATE_ERROR, POSTERIOR_ERROR = 2e-5, 5e-3
+_ESTIMATE_ERROR = 2e-5  # What the log marginal at an estimate may be off by.
 _TIGHTEST = 1e-13
 _MOST_POINTS = 24
 _ORDERS = {1: (5, 7, 9, 11, 15, 21, 31, 45), 2: (5, 7, 9, 11, 15, 21), 3: (4, 5, 7, 9, 11)}
@@ -66,7 +66,7 @@ def checked(
                     return candidate, max(its, unresolved)
         if integrals.plan != usual.plan:
             return usual, max(error(usual), unresolved)
-    elif not posterior and own > ESTIMATE_ERROR and integrals.plan.tolerance > 10 * _TIGHTEST:
+    elif not posterior and own > _ESTIMATE_ERROR and integrals.plan.tolerance > 10 * _TIGHTEST:
         return finer, unresolved
     return integrals, max(own, unresolved)
 
