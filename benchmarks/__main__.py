@@ -3,12 +3,30 @@
 import os
 import platform
 import re
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
 import click
 
-from .sections import SECTIONS, Plan, installed
+from . import alone, beside_peers
+from .harness import Plan
+
+SECTIONS = {
+    "eb": ("EB, beside lme4, glmmTMB and GPBoost", beside_peers.empirical),
+    "hb": ("HB, beside `pm.sample` with nutpie", beside_peers.hierarchical),
+    "small": ("Small models, first call", beside_peers.small),
+    "scale": ("Scale", alone.scale),
+    "studies": ("Coverage studies", beside_peers.studies),
+    "shapes": ("Seconds for each call, on other shapes of model", alone.shapes),
+    "estimators": ("Each estimator", alone.estimators),
+    "integrations": ("Each way of integrating", alone.integrations),
+    "corrections": ("Each correction", alone.corrections),
+    "plots": ("Each plot", alone.plots),
+    "bambi": ("Bambi models", alone.formulas),
+    "cli": ("The command line", alone.command_line),
+    "start": ("Start-up", alone.start_up),
+}
 
 
 @click.command()
@@ -31,7 +49,7 @@ def main(sections: tuple[str, ...], quick: bool, seeds: int, out: Path | None) -
     )
 
 
-def _show(title: str, lines: object, out: Path | None) -> None:
+def _show(title: str, lines: Iterable[str], out: Path | None) -> None:
     click.echo(f"\n## {title}\n")
     body = []
     for line in lines:
@@ -46,9 +64,8 @@ def _show(title: str, lines: object, out: Path | None) -> None:
 
 
 def _setting(plan: Plan) -> str:
-    packages = ["ebhb", "pymc", "nutpie", "numpy", "scipy", "numba"] + ["gpboost"] * installed(
-        "GPBoost"
-    )
+    packages = ["ebhb", "pymc", "nutpie", "numpy", "scipy", "numba"]
+    packages += ["gpboost"] * beside_peers.installed("GPBoost")
     versions = {name: version(name) for name in packages} | plan.versions
     description = Path("/proc/cpuinfo")
     named = (

@@ -6,17 +6,30 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
 ROOT = Path(__file__).parent.parent
 
 
-def run(command: Sequence[str], **environment: str) -> dict:
+@dataclass
+class Plan:
+    """How thorough to be. `versions` collects those of the R packages that were run."""
+
+    quick: bool
+    seeds: int
+    versions: dict[str, str] = field(default_factory=dict)
+
+    def groups(self, full: int) -> int:
+        return max(40, full // 500) if self.quick else full
+
+
+def run(command: Sequence[str], folder: Path = ROOT, **environment: str) -> dict:
     """Return the JSON that a command prints last, with its peak memory and its time to exit."""
     start = time.perf_counter()
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, cwd=ROOT, env=os.environ | environment
+        command, stdout=subprocess.PIPE, text=True, cwd=folder, env=os.environ | environment
     ) as process:
         lines = process.stdout.read().splitlines()
         _, status, usage = os.wait4(process.pid, 0)

@@ -1,11 +1,14 @@
 """The measurements, each run in a new process. Imports and building the model are not timed."""
 
+import gc
+import io
 import json
 import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import arviz as az
@@ -26,14 +29,55 @@ def timed(work: Callable[[], object]) -> tuple[float, object]:
     return time.perf_counter() - start, result
 
 
+def _seconds(work: Callable[[], object]) -> dict:
+    return {"seconds": timed(work)[0]}
+
+
+def _first_and_repeat(
+    build: Callable[[int, int], object], groups: int, seed: int, work: Callable[[object], float]
+) -> dict:
+    """Time `work` on one data set, and then on another of another size."""
+    first, log_marginal = timed(partial(work, build(groups, seed)))
+    again, repeats = partial(work, build(groups + 1, seed + 100)), []
+    for _ in range(5 if first < 1 else 1):
+        gc.collect()  # So that the peak memory is that of one fit.
+        repeats.append(timed(again)[0])
+    return {"first": first, "repeat": np.median(repeats), "log_marginal": log_marginal}
+
+
 def eb(name: str, groups: int, seed: int, options: dict) -> dict:
-    """Fit one data set, and then others of another size."""
-    models = [model(name, groups + k, seed + 100 * k) for k in range(2)]
-    first, fit = timed(lambda: ebhb.eb.fit(models[0], **options))
-    repeats = [
-        timed(lambda: ebhb.eb.fit(models[1], **options))[0] for _ in range(1 + 4 * (first < 1))
-    ]
-    return {"first": first, "repeat": np.median(repeats), "log_marginal": fit.log_marginal}
+    return _first_and_repeat(
+        partial(model, name), groups, seed, lambda x: ebhb.eb.fit(x, **options).log_marginal
+    )
+
+
+def correction(name: str, groups: int, seed: int, options: dict) -> dict:
+    """Time a corrected interval, but not the fit that it corrects."""
+    fits = (ebhb.eb.fit(model(name, groups + k, seed + 100 * k), random_seed=0) for k in range(2))
+    first, repeat = (timed(partial(fit.interval, **options))[0] for fit in fits)
+    return {"first": first, "repeat": repeat}
+
+
+def formula(name: str, groups: int, seed: int, options: dict) -> dict:
+    """Time `compare` on a Bambi model that has been built."""
+    return _first_and_repeat(
+        lambda *arguments: PROBLEMS[name](*arguments).bambi(),
+        groups,
+        seed,
+        lambda x: ebhb.compare(x, random_seed=seed, progressbar=False, **options).eb.log_marginal,
+    )
+
+
+def plots(name: str, groups: int) -> dict:
+    """Time each plot of a comparison twice, up to its pixels."""
+    from ebhb.report.plots import KINDS
+
+    comparison = ebhb.compare(model(name, groups, 0), random_seed=0, progressbar=False)
+
+    def draw(kind: str) -> None:
+        comparison.plot(kind).savefig(io.BytesIO(), format="png")
+
+    return {"plots": {kind: [timed(partial(draw, kind))[0] for _ in range(2)] for kind in KINDS}}
 
 
 def gpboost(name: str, groups: int, seed: int) -> dict:
@@ -106,16 +150,8 @@ def first_call(name: str, peer: bool, seed: int) -> dict:
     """Time a first `compare`, with its text, or a first `pm.sample`."""
     subject = model(name, 8, seed)
     if peer:
-        return {
-            "seconds": timed(
-                lambda: pm.sample(chains=4, model=subject, random_seed=seed, quiet=True)
-            )[0]
-        }
-    return {
-        "seconds": timed(lambda: repr(ebhb.compare(subject, random_seed=seed, progressbar=False)))[
-            0
-        ]
-    }
+        return _seconds(lambda: pm.sample(chains=4, model=subject, random_seed=seed, quiet=True))
+    return _seconds(lambda: repr(ebhb.compare(subject, random_seed=seed, progressbar=False)))
 
 
 def report(name: str, groups: int, seed: int) -> dict:
@@ -123,33 +159,20 @@ def report(name: str, groups: int, seed: int) -> dict:
     subject = model(name, groups, seed)
     with tempfile.TemporaryDirectory() as folder:
         page = Path(folder, "report.html")
-        seconds, _ = timed(
+        return _seconds(
             lambda: ebhb.compare(subject, random_seed=seed, progressbar=False).to_html(page)
         )
-    return {"seconds": seconds}
 
 
 def both(name: str, groups: int, seed: int) -> dict:
-    subject = model(name, groups, seed)
-    return {
-        "seconds": timed(
-            lambda: (
-                ebhb.eb.fit(subject).sd,
-                ebhb.hb.fit(subject, random_seed=seed, progressbar=False).sd,
-            )
-        )[0]
-    }
+    subject, options = model(name, groups, seed), {"random_seed": seed, "progressbar": False}
+    return _seconds(lambda: (ebhb.eb.fit(subject).sd, ebhb.hb.fit(subject, **options).sd))
 
 
 def coverage(replications: int, cores: int) -> dict:
     schools, truth = ebhb.models.eight_schools(), {"mu": 5, "tau": 10}
-    return {
-        "seconds": timed(
-            lambda: ebhb.coverage(
-                schools, truth, replications, cores=cores, random_seed=0, progressbar=False
-            )
-        )[0]
-    }
+    options = {"cores": cores, "random_seed": 0, "progressbar": False}
+    return _seconds(lambda: ebhb.coverage(schools, truth, replications, **options))
 
 
 def coverage_by_nutpie(replications: int) -> dict:

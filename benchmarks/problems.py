@@ -46,6 +46,13 @@ class Problem:
                 pm.Bernoulli("y", logit_p=mean, observed=y)
         return model
 
+    def bambi(self) -> object:
+        import bambi
+
+        model = bambi.Model(self.formula, self.frame, self.family.replace("binomial", "bernoulli"))
+        model.build()
+        return model
+
     def _deviations(self, factor: str, centred: bool, unit: float) -> object:
         index, levels = pd.factorize(self.frame[factor])
         if self.slope:
@@ -137,6 +144,8 @@ def model(name: str, groups: int, seed: int, **spelling: bool) -> pm.Model:
     trials = rng.integers(10, 60, groups)
     builders = {
         "normal": lambda: models.normal(rng.normal(1, np.hypot(se, 1)), se),
+        "equal errors": lambda: models.normal(rng.normal(1, 2, groups), 1),
+        "counts": lambda: models.poisson(rng.poisson(rng.gamma(2, 2, groups))),
         "beta-binomial": lambda: models.binomial(
             rng.binomial(trials, rng.beta(3, 12, groups)), trials
         ),

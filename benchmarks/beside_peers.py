@@ -1,4 +1,4 @@
-"""The tables of the benchmark report."""
+"""The tables that set ebhb beside other tools."""
 
 # Each lambda in a loop is called before the loop moves on.
 # ruff: noqa: B023
@@ -6,30 +6,16 @@
 import math
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from .harness import ROOT, figure, job, over_seeds, run, table
+from .harness import ROOT, Plan, figure, job, over_seeds, run, table
 
 R_PACKAGES = {"lmer": "lme4", "glmer": "lme4", "glmer9": "lme4", "glmmTMB": "glmmTMB"}
 LAPLACE = {"integration": "laplace"}
-
-
-@dataclass
-class Plan:
-    """How thorough to be. `versions` collects those of the R packages that were run."""
-
-    quick: bool
-    seeds: int
-    versions: dict[str, str] = field(default_factory=dict)
-
-    def groups(self, full: int) -> int:
-        return max(40, full // 500) if self.quick else full
 
 
 @cache
@@ -211,41 +197,6 @@ def small(plan: Plan) -> Iterator[str]:
     )
 
 
-def scale(plan: Plan) -> Iterator[str]:
-    cases = [
-        ("EB, normal-normal", "eb", "normal", 10**6, [{}], "2 s"),
-        ("EB, beta-binomial", "eb", "beta-binomial", 10**6, [{}], "2 s"),
-        ("EB, Poisson-gamma", "eb", "Poisson-gamma", 10**6, [{}], "2 s"),
-        ("EB, two groups", "eb", "two-groups", 10**6, [{}], "5 s"),
-        ("NPMLE, normal means", "eb", "normal", 10**5, [{"estimator": "npmle"}], "3 s"),
-        ("`compare` and page, normal-normal", "report", "normal", 10**6, [], "60 s, 2 GB"),
-        ("`compare` and page, Poisson-gamma", "report", "Poisson-gamma", 10**6, [], "60 s, 2 GB"),
-        (
-            "`compare` and page, logistic, 10 rows each",
-            "report",
-            "logistic",
-            10**5,
-            [],
-            "180 s, 2 GB",
-        ),
-        ("Both backends, ridge on 500 rows", "both", "ridge", 50_000, [], "30 s, 2 GB"),
-    ]
-
-    def rows() -> Iterator[list]:
-        for label, kind, name, full, extra, target in cases[3:6] if plan.quick else cases:
-            groups = 500 if plan.quick else full
-            tenth, whole = (job(kind, name, n, 0, *extra) for n in (groups // 10, groups))
-            key = "first" if kind == "eb" else "seconds"
-            growth = (
-                f"{figure(whole[key] / tenth[key])}× / {figure(whole['memory'] / tenth['memory'])}×"
-            )
-            yield [label, groups, whole[key], whole["memory"], target, growth]
-
-    yield from table(
-        ["Work", "Groups", "Seconds", "MB", "Target", "Time / memory, against a tenth"], rows()
-    )
-
-
 def studies(plan: Plan) -> Iterator[str]:
     count = 20 if plan.quick else 2000
     one, two = (job("coverage", count, cores)["seconds"] for cores in (1, 2))
@@ -271,57 +222,3 @@ def studies(plan: Plan) -> Iterator[str]:
         "Ratio (target 10×)",
     ]
     yield from table(header, rows)
-
-
-def shapes(plan: Plan) -> Iterator[str]:
-    cases = {
-        "normal": "Normal-normal",
-        "gaussian": "Gaussian",
-        "slopes": "Gaussian, correlated slopes",
-        "levels": "Gaussian, three levels",
-        "logistic": "Logistic",
-        "unequal": "Logistic, unequal groups",
-        "covariates": "Logistic, 30 covariates",
-        "poisson": "Poisson",
-        "student": "Student-t",
-    }
-    sizes = [40] if plan.quick else [50, 2000]
-    results = {
-        (label, groups): job("steps", name, groups)["steps"]
-        for name, label in list(cases.items())[: 2 if plan.quick else None]
-        for groups in sizes
-    }
-    header = ["Model", "Groups", *next(iter(results.values()))]
-    yield from table(
-        header, ([*key, *(f"{x:.2f}" for x in times.values())] for key, times in results.items())
-    )
-
-
-def start_up(plan: Plan) -> Iterator[str]:
-    command = str(Path(sys.executable).with_name("ebhb"))
-    commands = {
-        "`ebhb --help`": [command, "--help"],
-        "`import pymc`": [sys.executable, "-c", "import pymc"],
-        "Import both backends": [sys.executable, "-c", "import ebhb.eb, ebhb.hb"],
-        "`ebhb compare eight_schools`, start to exit": [command, "compare", "eight_schools"],
-    }
-    rows = [
-        [label, over_seeds(lambda _: run(words), plan.seeds)["wall"]]
-        for label, words in commands.items()
-    ]
-    for name in () if plan.quick else ("sleepstudy", "grouseticks"):
-        with tempfile.TemporaryDirectory() as empty:
-            cold = job("eb", name, 0, 0, {}, NUMBA_CACHE_DIR=empty)["first"]
-        rows.append([f"First EB fit of {name} after installing, with an empty numba cache", cold])
-    yield from table(["Step", "Seconds"], rows)
-
-
-SECTIONS = {
-    "eb": ("EB, beside lme4, glmmTMB and GPBoost", empirical),
-    "hb": ("HB, beside `pm.sample` with nutpie", hierarchical),
-    "small": ("Small models, first call", small),
-    "scale": ("Scale", scale),
-    "studies": ("Coverage studies", studies),
-    "shapes": ("Seconds for each call, on other shapes of model", shapes),
-    "start": ("Start-up", start_up),
-}
