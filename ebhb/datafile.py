@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import numpy as np
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook
 
-from ebhb.errors import DataError
+from .errors import DataError
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "."]
@@ -129,15 +130,13 @@ def read(
 
 
 def _tidy(text: pd.Series) -> pd.Series:
-    return (
-        text.str.normalize("NFC").str.replace("[\x00-\x1f\xa0\u202f]", " ", regex=True).str.strip()
-    )
+    return text.str.replace("[\x00-\x1f\xa0\u202f]", " ", regex=True).str.strip()
 
 
 def _text_cells(path: Path, encoding: str | None) -> tuple[pd.DataFrame, str]:
     raw = path.read_bytes()
     try:
-        text = raw.decode(encoding or json.detect_encoding(raw))
+        text = unicodedata.normalize("NFC", raw.decode(encoding or json.detect_encoding(raw)))
     except (UnicodeError, LookupError) as error:
         raise DataError(
             f"{path.name} cannot be read as text ({error}). Save it as CSV UTF-8, or name its "
@@ -155,11 +154,20 @@ def _text_cells(path: Path, encoding: str | None) -> tuple[pd.DataFrame, str]:
     try:
         # csv.Sniffer and DuckDB both split "a;b" over "0,5;1,5" at the commas.
         delimiter = max("\t;|,", key=regular_rows)
-        cells = list(rows(delimiter))
-    except csv.Error as error:
+        width = max(map(len, rows(delimiter)), default=0)
+        cells = pd.read_csv(
+            io.StringIO(text, newline=None),
+            sep=delimiter,
+            names=range(max(width, 1)),  # Titles and footnotes are shorter than the rest.
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    except (csv.Error, pd.errors.ParserError) as error:
         raise DataError(f"{path.name} is not a table ({error}). Is a quote left open?") from None
-    width = max(map(len, cells), default=0)
-    return pd.DataFrame([row + [""] * (width - len(row)) for row in cells]), delimiter
+    return cells, delimiter
 
 
 def _workbook_cells(path: Path, sheet: str | None) -> pd.DataFrame:
@@ -182,7 +190,7 @@ def _workbook_cells(path: Path, sheet: str | None) -> pd.DataFrame:
 
 def _cell_text(cell: object) -> str:
     if not isinstance(cell, float):
-        return str(cell)
+        return unicodedata.normalize("NFC", str(cell))
     # A stored 1.234 is not ambiguous, and a fourth decimal keeps it so.
     return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(cell).removesuffix(".0"))
 

@@ -58,6 +58,7 @@ def test_other_columns_or_the_user_settle_an_ambiguous_mark(tmp_path):
         ("g,z\na,1\n", "no column 'y'. Its columns are: g, z"),
         ("g,y\na,1\nb,2,5\nc,3\n", "Row 3 .* more cells"),
         ("g,y\na,1\nTotal,1\n", "Row 3 .* is a total"),
+        ('g,y\na,1\n"b,2\nc,3\n', "quote left open"),
         ("g,y\n", "no table"),
         ("", "no table"),
     ],

@@ -1,7 +1,6 @@
 """`ebhb.loo`."""
 
 from dataclasses import dataclass
-from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from ..hb.result import HBFit
 from ..report import Comparison, words
 from ..report.pairing import check_pair
 from ..report.text import fill
-from ..results import Layout
+from ..results import Layout, labels_along
 from .held_out import for_eb, for_hb
 from .predictive import Rows
 
@@ -132,7 +131,8 @@ def loo(
     fits = (fit.eb, fit.hb) if isinstance(fit, Comparison) else (fit, other)
     ebs, hbs = [x for x in fits if isinstance(x, EBFit)], [x for x in fits if isinstance(x, HBFit)]
     if len(ebs) == len(hbs) == 1:
-        ebs[0].model("loo"), hbs[0].model("loo")
+        for each in (*ebs, *hbs):
+            each.model("loo")
         check_pair(ebs[0], hbs[0])
         return LooComparison(*(_one(x[0], exact, progressbar) for x in (ebs, hbs)))
     if other is not None or not isinstance(fit, EBFit | HBFit):
@@ -162,8 +162,8 @@ def _one(fit: EBFit | HBFit, exact: bool | None, shown: bool) -> Loo:
 
 def _labels(layout: Layout, rows: Rows, name: str) -> list[str]:
     """A row of a multivariate outcome has no label along the outcome's own dims."""
-    axes = [map(str, layout.coords[dim]) for dim in layout.dims[name][: len(rows.shapes[name])]]
-    return [f"{name}[{', '.join(element)}]" for element in product(*axes)] if axes else [name]
+    dims = layout.dims[name][: len(rows.shapes[name])]
+    return labels_along(name, [layout.coords[dim] for dim in dims])
 
 
 def _error(values: pd.Series) -> float:

@@ -9,8 +9,8 @@ from ..eb.estimators import NONPARAMETRIC, estimate
 from ..eb.limits import principal_axes
 from ..eb.result import EBFit
 from ..errors import Declined, Error
+from ..hb.draws import Settings
 from ..hb.fitting import sample
-from ..hb.nuts import Settings
 from ..hb.result import HBFit
 from ..hierarchy.operations import Array
 from ..hierarchy.structure import Structure

@@ -12,9 +12,9 @@ from .. import eb
 from ..eb.corrections.corrected import between_scores, score
 from ..eb.limits import flushed
 from ..errors import Error, ModelError
+from ..hb.draws import Settings
 from ..hb.fitting import sample
 from ..hb.hyperpriors import described, with_hyperpriors
-from ..hb.nuts import Settings
 from ..hb.result import HBFit
 from ..hierarchy.structure import Structure
 from ..marginal.posterior import Posterior

@@ -32,7 +32,7 @@ def on_lattice(marginal: Marginal, names: Sequence[str], seed: int) -> Averaged 
     if not marginal.exact or size > max(_STEPS):
         return None
     found = (np.zeros((1, 0)), np.ones(1)) if not size else None
-    if size and (mode := posterior_mode(marginal)).firm and not mode.rivals:
+    if size and (mode := posterior_mode(marginal)).alone:
         step = _STEPS[size][marginal.cost > _DEAR]
         for finer in (1.0, 0.7, 0.45):
             if found := _nodes(Tilted.posterior(marginal), mode, step * finer):

@@ -60,12 +60,13 @@ def by_conditionals(marginal: Marginal, rows: Rows, points: Array) -> Array:
         own, first = found[:, rows.slices[observation.name]], rows.slices[observation.name].start
         step = max(1, _CELLS // max(own.shape[1], 1))
         batches = [slice(start, start + step) for start in range(0, len(points), step)]
-        if (term := _likelihood(marginal, observation, own.shape[1])) is not None:
-            for batch in batches:
-                own[batch, term.owner] = _by_reciprocal(marginal, term, points[batch])
         for batch in batches:
             lone, values = marginal.lone_rows(observation.name, points[batch])
             own[batch, lone] = values
+        term = _likelihood(marginal, observation, own.shape[1])
+        if term is not None and len(rest := np.flatnonzero(np.isnan(own).any(0)[term.owner])):
+            for batch in batches:
+                own[batch, term.owner[rest]] = _by_reciprocal(marginal, term, rest, points[batch])
         doubtful = np.flatnonzero(np.isnan(own).any(0))
         if len(doubtful) > _FEW_ROWS and (ratio := Ratio.of(marginal, observation)):
             for fold in ratio.folds(doubtful):
@@ -97,15 +98,16 @@ def _likelihood(marginal: Marginal, observation: Observation, count: int) -> Ter
     return terms[0] if simple else None
 
 
-def _by_reciprocal(marginal: Marginal, term: Term, points: Array) -> Array | float:
+def _by_reciprocal(marginal: Marginal, term: Term, rows: Array, points: Array) -> Array | float:
     knowns = marginal.space.known(term.knowns)(points) if term.knowns else []
+    knowns = [x if np.shape(x)[-1:] in ((), (1,)) else x[..., rows] for x in knowns]
     density = term.kernel.derivatives(())
     if not term.predictors:
         return density(*knowns)[0]
     (law,) = marginal.affine_laws(term.predictors, points)
     if law is None or law.atoms:
         return np.nan
-    law = law.take(np.arange(len(term)))
+    law = law.take(rows)
     if isinstance(law, Normal):
         return _from_normal(law, term.kernel, knowns)
     logs = np.stack([-density(law.at_score(z), *knowns)[0] - z**2 / 2 for z in _SCORES])

@@ -13,8 +13,8 @@ from ..eb.corrections.corrected import Corrected, Plug, between_scores, score
 from ..eb.estimators import ESTIMATORS, NONPARAMETRIC, estimate
 from ..eb.result import PluggedIn
 from ..errors import ConvergenceError, Declined, Error, ModelError
+from ..hb.draws import Settings
 from ..hb.fitting import sample
-from ..hb.nuts import Settings
 from ..hierarchy.operations import Array
 from ..hierarchy.simulation import Simulator
 from ..hierarchy.structure import Structure
