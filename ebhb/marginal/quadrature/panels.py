@@ -34,7 +34,6 @@ class Panels:
     jumps : whether a density was found to jump.
     """
 
-    line: Line
     centre: Array
     scale: Array
     cell: Array
@@ -60,7 +59,7 @@ class Panels:
     def weight(self) -> Array:
         return self.density * WEIGHTS[:, None] * self.half
 
-    def draw(self, rng: np.random.Generator, cells: Array) -> Array:
+    def draw(self, line: Line, rng: np.random.Generator, cells: Array) -> Array:
         """Choose a panel of each of `cells` by its probability, and a value in it by rejection."""
         running = np.append(0, np.cumsum(np.nan_to_num(self.half * (WEIGHTS @ self.density))))
         first, last = (np.searchsorted(self.cell, cells, side) for side in ("left", "right"))
@@ -76,7 +75,7 @@ class Panels:
                 break
             shape = (min(2 + 2 * turn, 64), len(waiting))
             x, stretch = self.place(rng.uniform(-1, 1, shape), chosen[waiting])
-            height = self.line(cells[waiting], x) + np.log(stretch)
+            height = line(cells[waiting], x) + np.log(stretch)
             accepted = height - bound[waiting] > -rng.exponential(size=shape)
             result[waiting] = x[accepted.argmax(0), np.arange(len(waiting))]
             waiting = waiting[~accepted.any(0)]
@@ -140,7 +139,7 @@ def subdivide(
     density = (density * np.exp(top - log[cell]))[:, order]
     error = np.bincount(cell, error, size)
     where = cell[order], middle[order], half[order]
-    return Panels(line, centre, scale, *where, density, log, error, jumps)
+    return Panels(centre, scale, *where, density, log, error, jumps)
 
 
 def _log_totals(logs: Array, cell: Array, size: int) -> Array:

@@ -118,7 +118,7 @@ class Sliced(Solved):
 
     def draw(self, rng: np.random.Generator, chosen: Array) -> Array:
         x = np.empty((self.f.effects, len(chosen)))
-        x[0] = self.panels.draw(rng, chosen)
+        x[0] = self.panels.draw(self._line, rng, chosen)
         for solved in self._given(chosen, x[0]) if self.f.effects > 1 else ():
             settled = np.flatnonzero(solved.settled)
             x[1:, solved.cells[settled]] = solved.draw(rng, settled)

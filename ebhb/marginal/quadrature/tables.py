@@ -31,11 +31,13 @@ class Table:
     def of(cls, panels: Panels) -> "Table":
         """Tabulate each cell's density."""
         size, cell = len(panels.log), panels.cell
-        x, stretch = panels.place(NODES[:, None])
         density = np.nan_to_num(panels.density)
         mass = panels.half * (WEIGHTS @ density)
-        starts = np.searchsorted(cell, np.arange(size + 1))
-        below = _before(mass, starts) + panels.half * (_RUNNING @ density)
+        before = _before(mass, np.searchsorted(cell, np.arange(size + 1)))
+        used = np.flatnonzero((before + mass > _RAREST) & (before < 1 - _RAREST))
+        density, starts = density[:, used], np.searchsorted(cell[used], np.arange(size + 1))
+        x, stretch = panels.place(NODES[:, None], used)
+        below = before[used] + panels.half[used] * (_RUNNING @ density)
         inside = (np.abs(below - 0.5) < 0.5 - _RAREST).T
         x, below, density = x.T[inside], below.T[inside], (density / stretch).T[inside]
         score = special.ndtri(below)
