@@ -9,16 +9,16 @@ from ..hierarchy.operations import Array
 from ..marginal.contract import Marginal
 from ..marginal.newton import CHEAP
 from ..marginal.tilted import Tilted
+from .chains import sample_target
+from .draws import Draws, Settings
 from .independence import sample_independent
+from .mirrors import Mirrors
 from .mode import Mode
-from .nuts import Draws, Settings
+from .regions import regions, united
+from .target import Target
 from .warp import Warp
-from .workers import sample_nuts
 
-# From this many microseconds a value, or effects, independent proposals are tried before NUTS.
-_DEAR, _MANY_EFFECTS = 45, 100
-_SLOW_FOR_NUTS = 300
-_TUNE = 120
+_SLOW_GRADIENTS = 300  # Microseconds a value, from which the joint sampler is the quicker.
 _MOST_REFINEMENTS = 6
 _CHECKED_DRAWS = 12
 
@@ -33,17 +33,15 @@ def sample_collapsed(
     if not marginal.structure.hyper.size:
         marginal = _accurate(marginal, mode.point[None])
         return marginal, Draws(np.zeros((settings.chains, settings.draws, 0)), {}, "exact draws")
-    reach = (
-        2.5
-        * (mode.axes @ mode.axes.T / np.linalg.norm(mode.axes, axis=1))[
-            marginal.structure.hyper.bounded
-        ]
-    )
+    shifts = mode.axes @ mode.axes.T / np.linalg.norm(mode.axes, axis=1)
+    reach = 2.5 * shifts[marginal.structure.hyper.bounded]
     marginal = _accurate(
         marginal, mode.point + np.concatenate([0 * mode.point[None], reach, -reach])
     )
     for _ in range(_MOST_REFINEMENTS):
-        draws = _sample(Tilted.posterior(marginal), mode, settings, optional)
+        draws = _sample(marginal, mode, settings, optional)
+        points = Mirrors.of(marginal.structure).reflected_points(draws.positions, settings.seed)
+        draws = replace(draws, positions=points)
         better = marginal if draws.interrupted else _accurate(marginal, _across(draws.positions))
         if better is marginal:
             return marginal, draws
@@ -69,34 +67,38 @@ def _across(positions: Array) -> Array:
     return points[np.union1d(ends, np.linspace(0, len(points) - 1, _CHECKED_DRAWS).astype(int))]
 
 
-def _sample(target: Tilted, mode: Mode, settings: Settings, optional: bool) -> Draws:
-    large = target.cost > _DEAR or target.marginal.space.size > _MANY_EFFECTS
-    slow = target.cost > _SLOW_FOR_NUTS and target.marginal.name == "quadrature"
-    usual = not (
-        mode.rivals or settings.target_accept or (settings.attempt and target.cost < CHEAP)
-    )
-    if large and usual:
+def _sample(marginal: Marginal, mode: Mode, settings: Settings, optional: bool) -> Draws:
+    hyper = marginal.structure.hyper
+    parts = regions(hyper, mode)
+    slow = marginal.cost * (1 + hyper.size / 8) > _SLOW_GRADIENTS and marginal.name == "quadrature"
+    retry = settings.attempt and marginal.cost < CHEAP
+    if mode.firm and not (mode.rivals or settings.target_accept or retry):
         # Past this much thinning, the next way of sampling is as quick.
-        draws = sample_independent(target, mode, settings, 4 if slow and optional else 12)
-        if draws is not None:
+        most = 4 if slow and optional else 12
+        if draws := sample_independent(parts[0].posterior(marginal), mode, settings, most):
             return draws
     if slow and optional:
-        raise Declined("NUTS on this marginal would be slower than on the joint posterior")
-    bounded = target.marginal.structure.hyper.bounded
-    warp = Warp(_spanning(mode), bounded, None if mode.rivals else target.value_and_gradient)
-    return sample_nuts(
-        lambda: warp.of(target.fork().value_and_gradient),
-        warp.size,
-        settings,
-        _TUNE,
-        0.8,
-        warp.point,
-    )
+        raise Declined("this marginal's gradients would be slower than the joint posterior's")
+    targets = []
+    for part in parts:
+        posterior = part.posterior(marginal)
+        warp = Warp(part.mode, hyper.bounded, posterior.value_and_gradient)
+        targets.append(_Collapsed(posterior, warp))
+    return sample_target(united(targets), settings, 0.8)
 
 
-def _spanning(mode: Mode) -> Mode:
-    """Spread the chains' starts over the modes, so that diagnostics see a failure to mix."""
-    points = np.array([x.point for x in (mode, *mode.rivals)])
-    apart = (points - points.mean(0)) / np.sqrt(len(points))
-    root = np.linalg.qr(np.concatenate([mode.axes.T, apart]), mode="r").T
-    return replace(mode, point=points.mean(0), axes=root) if mode.rivals else mode
+class _Collapsed(Target):
+    def __init__(self, posterior: Tilted, warp: Warp):
+        self._posterior, self._warp = posterior, warp
+        self.size = self.leading = warp.size
+
+    def density(self, x: Array) -> tuple[float, Array]:
+        point, jacobian, pullback = self._warp(x)
+        value, gradient = self._posterior.value_and_gradient(point)
+        return value + jacobian, pullback(gradient)
+
+    def expand(self, x: Array) -> Array:
+        return self._warp.point(x)
+
+    def fork(self) -> "_Collapsed":
+        return _Collapsed(self._posterior.fork(), self._warp)

@@ -17,11 +17,13 @@ from ..marginal.choose import choose
 from ..marginal.contract import Marginal
 from ..marginal.describe import Hierarchy
 from ..marginal.posterior import Averaged, Drawn, ModelPosterior
+from ..marginal.threads import limited_to
 from ..results import seed_from
 from .collapsed import sample_collapsed
+from .draws import Draws, Settings
 from .hyperpriors import with_hyperpriors
+from .mirrors import Mirrors
 from .mode import Mode, posterior_mode
-from .nuts import Draws, Settings
 from .result import HBFit
 from .support import support
 from .tails import Tails, is_improper, probe
@@ -108,7 +110,7 @@ def sample(
         raise ModelError(
             f"sampler={sampler!r} is not known. Choose from: auto, {', '.join(SAMPLERS)}."
         )
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), limited_to(settings.cores):
         run = _Run(structure, reported_names(structure, var_names), settings.seed)
         best = run.first(SAMPLERS if sampler == "auto" else (sampler,), settings)
         for attempt in range(1, _ATTEMPTS if sampler == "auto" else 1):
@@ -120,7 +122,10 @@ def sample(
             ):
                 break
             draws = settings.draws * (1 if diverged or not more_draws else 2)
-            settings = replace(settings, attempt=attempt, draws=draws, seed=settings.seed + 1)
+            nuts = attempt > 1 or best.kernel == "NUTS"
+            settings = replace(
+                settings, attempt=attempt, draws=draws, seed=settings.seed + 1, nuts=nuts
+            )
             try:
                 # Divergences that outlast smaller steps call for other coordinates.
                 switch = diverged and attempt > 1 and best.sampler == "collapsed"
@@ -139,7 +144,7 @@ def sample(
 def _joint_is_quicker(marginal: Marginal) -> bool:
     """Several effects a group take hundreds of nodes, where a joint gradient takes one."""
     collapsed = 2000 * marginal.cost + 64 * marginal.law_cost
-    return collapsed > 40_000 * (150 + 0.05 * marginal.structure.rows)
+    return collapsed > 12_000 * (200 + 0.05 * marginal.structure.rows)
 
 
 def _trouble(result: HBFit) -> float:
@@ -154,6 +159,7 @@ class _Run:
     def __init__(self, structure: Structure, names: Sequence[str], seed: int):
         self.structure, self.names, self.tails, self.seed = structure, names, Tails(), seed
         self.marginal: Marginal | None = None
+        self._mirrors = Mirrors.of(structure)
         try:
             self.marginal, declined = choose(structure)
             self.hierarchy = Hierarchy.of(structure, self.marginal.name, declined)
@@ -185,8 +191,10 @@ class _Run:
             except (Declined, ConvergenceError):
                 if sampler == samplers[-1]:
                     raise
+        doubts = [*self.tails.doubts, *self._mirrors.doubts(posterior)]
+        tails = replace(self.tails, doubts=doubts)
         return HBFit.of(
-            posterior, draws, self.hierarchy, sampler, self.tails, self.seed, settings.attempt + 1
+            posterior, draws, self.hierarchy, sampler, tails, self.seed, settings.attempt + 1
         )
 
     def _collapsed(self, settings: Settings) -> tuple[ModelPosterior, Draws]:
@@ -212,14 +220,15 @@ class _Run:
         from .joint import sample_joint
 
         draws = sample_joint(structure, settings)
-        return Drawn(
-            structure, self.names, _natural(structure, draws.positions), settings.seed
-        ), draws
+        return self._drawn(_natural(structure, draws.positions), settings.seed), draws
 
     def _pymc(self, settings: Settings) -> tuple[ModelPosterior, Draws]:
         self._check_size(settings)
         values, draws = sample_written(self.structure, settings)
-        return Drawn(self.structure, self.names, values, settings.seed), draws
+        return self._drawn(values, settings.seed), draws
+
+    def _drawn(self, values: Mapping[str, Array], seed: int) -> Drawn:
+        return Drawn(self.structure, self.names, self._mirrors.reflected(values, seed), seed)
 
     def _bytes(self, settings: Settings) -> int:
         return 8 * settings.chains * settings.draws * sum(x.size for x in self.structure.effects)

@@ -1,30 +1,30 @@
-"""Metropolis-Hastings with independent proposals, for when a gradient is dear.
+"""Metropolis-Hastings with independent proposals, which needs no gradients.
 
-With many groups the posterior of the hyperparameters is smooth and compact. A fitted proposal
-then gives nearly independent draws for one value of the marginal each, where NUTS needs about
-seven gradients, and the values can be computed in parallel. Every move is accepted or rejected
-by the exact posterior.
+The posterior of the hyperparameters is smooth and has few dimensions. A fitted proposal then gives
+nearly independent draws for one value of the marginal each, and the values can be computed many at
+a time. Every move is accepted or rejected by the exact posterior.
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from math import ceil
 
 import numpy as np
 from scipy import special
-from threadpoolctl import threadpool_limits
 
 from ..hierarchy.operations import Array
+from ..marginal.threads import mapped
 from ..marginal.tilted import Tilted
 from ..progress import progress
+from .draws import Draws, Settings, finished
 from .mode import Mode
-from .nuts import Draws, Settings, finished
 from .proposal import Proposal
 
 _GOOD, _USABLE = 0.88, 0.25  # Importance-sampling efficiencies
 _LONGEST_STAY = 6  # In kept draws: how long a chain may expect to rest at its stickiest state.
 _CHUNK_MICROSECONDS = 100_000
 _WARM_UP = 25
+_SLIGHT, _CARE = 45, 6  # Below these microseconds a value, chains are thinned this much more.
 _DEAR = 300  # Microseconds a value, from which threads pay and trials are kept short.
 
 
@@ -41,7 +41,7 @@ def sample_independent(
     def weigh(proposal: Proposal, count: int, label: str) -> tuple[Array, Array, Array]:
         x, density = proposal.draw(count, rng)
         with progress(label, count, settings.progressbar) as show:
-            values = _evaluate(target, mode.point + x @ axes.T, settings.cores, show)
+            values = _evaluate(target, mode.point + x @ axes.T, show)
         return x, values, values - density
 
     proposal = _tuned(Proposal(len(order), int(bounded.sum())), weigh, target.cost)
@@ -53,14 +53,18 @@ def sample_independent(
     )
     thin = 1
     # A chain rests at a state for about as many steps as its weight, so thin by the greatest.
-    while (needed := _greatest_weight(log_weights) / _LONGEST_STAY) > thin:
-        if needed > most_thinning:
+    for _ in range(most_thinning):
+        needed = _greatest_weight(log_weights) / _LONGEST_STAY
+        if not needed <= most_thinning:
             return None
-        more = weigh(proposal, (ceil(needed) - thin) * settings.draws * settings.chains, "Sampling")
+        wanted = min(ceil(needed * (_CARE if target.cost < _SLIGHT else 1)), most_thinning)
+        if wanted <= thin:
+            break
+        more = weigh(proposal, (wanted - thin) * settings.draws * settings.chains, "Sampling")
         x, values, log_weights = map(
             np.concatenate, zip((x, values, log_weights), more, strict=True)
         )
-        thin = ceil(needed)
+        thin = wanted
     steps = warm_up + thin * settings.draws
     states = _metropolis(log_weights.reshape(steps, -1), rng)
     kept = states[:, warm_up + thin - 1 :: thin]
@@ -68,6 +72,8 @@ def sample_independent(
     stats = {
         "diverging": np.zeros(kept.shape, dtype=bool),
         "lp": values[kept],
+        # With a fresh momentum, as a Hamiltonian sampler would have it.
+        "energy": rng.chisquare(len(order), kept.shape) / 2 - values[kept],
         "accepted": np.diff(kept, axis=1, prepend=-1) != 0,
     }
     return finished(positions, stats, settings, "independence Metropolis")
@@ -107,27 +113,21 @@ def _greatest_weight(log_weights: Array) -> float:
     return float(len(log_weights) * special.softmax(log_weights).max())
 
 
-def _evaluate(target: Tilted, points: Array, cores: int, show: Callable[[int], None]) -> Array:
+def _evaluate(target: Tilted, points: Array, show: Callable[[int], None]) -> Array:
     """Return the target at `points`; after Ctrl-C, NaN for those that were not reached."""
-    size = int(np.clip(_CHUNK_MICROSECONDS / target.cost, 4, 75))
+    size = int(np.clip(_CHUNK_MICROSECONDS / target.cost, 4, 75 if target.cost > _DEAR else 1000))
     values = np.full(len(points), np.nan)
 
     def work(start: int) -> Array:
         # Each chunk starts from the same state, so the number of threads does not matter.
-        with np.errstate(all="ignore"):
-            return target.fork().values(points[start : start + size])
+        return target.fork().values(points[start : start + size])
 
-    pool = ThreadPoolExecutor(cores if target.cost > _DEAR else 1)
-    try:
-        with threadpool_limits(1):
-            starts = range(0, len(points), size)
-            for start, chunk in zip(starts, pool.map(work, starts), strict=True):
-                values[start : start + size] = chunk
-                show(start + size)
-    except KeyboardInterrupt:
-        pass
-    finally:
-        pool.shutdown(cancel_futures=True)
+    starts = range(0, len(points), size)
+    with suppress(KeyboardInterrupt):
+        chunks = mapped(work, starts) if target.cost > _DEAR else map(work, starts)
+        for start, chunk in zip(starts, chunks, strict=True):
+            values[start : start + size] = chunk
+            show(start + size)
     return values
 
 

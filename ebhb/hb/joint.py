@@ -1,9 +1,9 @@
-"""NUTS on hyperparameters and effects together, in coordinates taken from a Laplace fit.
+"""Samples hyperparameters and effects together, in coordinates taken from a Laplace fit.
 
 The approximation shapes the coordinates only: the density that is sampled is the model's own.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
 import numpy as np
 
@@ -15,34 +15,27 @@ from ..marginal.laplace.integrand import Integrand
 from ..marginal.laplace.integrand import Mode as NormalMode
 from ..marginal.laplace.marginal import Laplace, continuous_integrand
 from ..marginal.laplace.starts import pooled_axes, pooled_starts
-from ..marginal.tilted import Tilted
+from .chains import sample_target
+from .draws import Draws, Settings
 from .mode import Mode, posterior_mode
-from .nuts import Draws, Settings
+from .regions import Region, regions, united
+from .target import Target
 from .warp import Warp
-from .workers import sample_nuts
-
-_ONE = np.ones(1)
 
 
 def sample_joint(structure: Structure, settings: Settings) -> Draws:
     """Return draws of the point followed by θ. Raises `Declined`."""
     target = choose_target(structure, settings.attempt)
-    size = structure.hyper.size + target.integrand.size
     # Short steps cost little in few dimensions, where the posterior is furthest from normal.
-    acceptance = 0.85 if size > 200 else 0.92
-    return sample_nuts(
-        lambda: target.density, size, settings, target.tune, acceptance, target.expand
-    )
+    return sample_target(target, settings, 0.85 if target.size > 200 else 0.92)
 
 
-class Target(ABC):
-    """The posterior in coordinates x = (v, z), where v gives the point and z the effects."""
+class Joint(Target):
+    """A region of the posterior in coordinates x = (v, z): v gives the point and z the effects."""
 
-    tune = 120
-
-    def __init__(self, integrand: Integrand, warp: Warp):
-        self.integrand, self.warp, self._count = integrand, warp, warp.size
-        self._prior = integrand.space.hyper.log_prior
+    def __init__(self, integrand: Integrand, warp: Warp, region: Region):
+        self.integrand, self.warp, self._region = integrand, warp, region
+        self.leading, self.size = warp.size, warp.size + integrand.size
         #: About how many microseconds a gradient takes.
         self.cost = 60 + sum(block.work for block in integrand.blocks) / 2000
 
@@ -55,17 +48,14 @@ class Target(ABC):
         """Return the log density of z and the data, and its gradients in the point and in z."""
 
     def density(self, x: Array) -> tuple[float, Array]:
-        """Return the log posterior density of x, up to a constant, and its gradient."""
-        point, jacobian, pullback = self.warp(x[: self._count])
-        value, in_point, in_z = self.conditional(point, x[self._count :])
-        in_v = pullback(in_point + self._prior.pullback(point, _ONE))
-        return value + jacobian + self._prior(point)[0], np.concatenate([in_v, in_z])
+        point, jacobian, pullback = self.warp(x[: self.leading])
+        value, in_point, in_z = self.conditional(point, x[self.leading :])
+        in_v = pullback(in_point + self._region.slope(point))
+        return value + jacobian + self._region(point), np.concatenate([in_v, in_z])
 
     def expand(self, x: Array) -> Array:
-        """Return the point followed by θ."""
-        with np.errstate(all="ignore"):
-            point = self.warp.point(x[: self._count])
-            return np.concatenate([point, self.effects(point, x[self._count :])])
+        point = self.warp.point(x[: self.leading])
+        return np.concatenate([point, self.effects(point, x[self.leading :])])
 
     def _log_joint(self, point: Array, theta: Array) -> tuple[float, Array, Array]:
         integrand = self.integrand
@@ -75,7 +65,7 @@ class Target(ABC):
         return value, integrand.coefficients.pullback(point, in_c), in_theta
 
 
-class Plain(Target):
+class Plain(Joint):
     """θ itself, for a model that has no Laplace fit. NUTS learns the scales as it tunes."""
 
     tune = 600
@@ -87,11 +77,11 @@ class Plain(Target):
         return self._log_joint(point, z)
 
 
-class Refactored(Target):
+class Refactored(Joint):
     """`Coordinates` proper, with a factorisation at each point. It suits any scale, even near 0."""
 
-    def __init__(self, coordinates: Coordinates, warp: Warp):
-        super().__init__(coordinates.integrand, warp)
+    def __init__(self, coordinates: Coordinates, warp: Warp, region: Region):
+        super().__init__(coordinates.integrand, warp, region)
         self._coordinates = coordinates
         self.cost = 2.7 * self.cost + self.integrand.pattern.work / 300
 
@@ -107,21 +97,21 @@ class Refactored(Target):
         return value, coefficients.pullback(point, in_c), in_z
 
 
-class Rescaled(Target):
+class Rescaled(Joint):
     """`Coordinates` to first order: ``θ = exp(Λ δ) (m + J δ + R⁻ᵀ z)`` for a change δ of the point.
 
     One factorisation serves throughout. Λ makes each effect as centred as its data call for.
     """
 
-    def __init__(self, coordinates: Coordinates, warp: Warp):
-        super().__init__(coordinates.integrand, warp)
-        self._coordinates, self._centre = coordinates, warp.point(np.zeros(self._count))
+    def __init__(self, coordinates: Coordinates, warp: Warp, region: Region):
+        super().__init__(coordinates.integrand, warp, region)
+        self._coordinates, self._centre = coordinates, warp.point(np.zeros(self.leading))
         middle = self._peak(self._centre)
         self._mean, self._factor = middle.theta, middle.factor
         self.cost += self._factor.pattern.entries / 1000
-        self._stretch, self._shift = np.empty((2, self._count, self.integrand.size))
-        steps = np.empty((self._count, self._count))
-        for k, x in enumerate(0.1 * np.eye(self._count)):
+        self._stretch, self._shift = np.empty((2, self.leading, self.integrand.size))
+        steps = np.empty((self.leading, self.leading))
+        for k, x in enumerate(0.1 * np.eye(self.leading)):
             steps[k] = warp.point(x) - warp.point(-x)
         for k, step in enumerate(steps):
             up, down = (self._peak(self._centre + x) for x in (step, -step))
@@ -141,13 +131,14 @@ class Rescaled(Target):
         value, in_point, in_theta = self._log_joint(point, theta)
         scaled = in_theta * scale
         in_point += self._shift.dot(scaled) + self._stretch.dot(in_theta * theta) + self._volume
-        return value + self._volume.dot(change), in_point, self._factor.whiten(scaled)
+        value += self._volume.dot(change) - self._factor.log_det / 2
+        return value, in_point, self._factor.whiten(scaled)
 
     def misfit(self) -> float:
         """Return the Kullback-Leibler divergence from `Refactored` that the tails reach."""
         rng, divergences = np.random.default_rng(0), []
         axes = 3 * self.warp.root[self.integrand.space.hyper.bounded][:12]
-        others = 1.5 * rng.standard_normal((8, self._count))
+        others = 1.5 * rng.standard_normal((8, self.leading))
         for point in map(self.warp.point, (*axes, *-axes, *others)):
             peak, z = self._peak(point), rng.standard_normal((4, self.integrand.size))
             surrogate, change = peak.integrand, point - self._centre
@@ -168,18 +159,22 @@ class Rescaled(Target):
 def choose_target(structure: Structure, attempt: int) -> Target:
     """Choose the coordinates that should give the most effective draws a second."""
     try:
-        return _from_laplace(Laplace(structure), attempt)
+        laplace, hyper = Laplace(structure), structure.hyper
+        parts = regions(hyper, posterior_mode(laplace))
+        return united([_from_laplace(laplace, region, attempt) for region in parts])
     except (Declined, ConvergenceError):
         return _plain(structure)
 
 
-def _from_laplace(laplace: Laplace, attempt: int) -> Target:
+def _from_laplace(laplace: Laplace, region: Region, attempt: int) -> Target:
     hyper = laplace.structure.hyper
-    mode = posterior_mode(laplace) if hyper.size else Mode(np.zeros(0), np.zeros((0, 0)), True)
-    warp = Warp(mode, hyper.bounded, Tilted.posterior(laplace).value_and_gradient)
+    warp = Warp(region.mode, hyper.bounded, region.posterior(laplace).value_and_gradient)
     centre = warp.point(np.zeros(hyper.size))
     coordinates = Coordinates(laplace.require(centre))
-    rescaled, refactored = Rescaled(coordinates, warp), Refactored(coordinates, warp)
+    rescaled, refactored = (
+        Rescaled(coordinates, warp, region),
+        Refactored(coordinates, warp, region),
+    )
     misfit = rescaled.misfit()
     # Each failed attempt raises the price of coordinates that fit less well.
     slowdown = (1 + misfit) * 5**attempt
@@ -190,4 +185,4 @@ def _plain(structure: Structure) -> Target:
     integrand = continuous_integrand(structure)
     start = pooled_starts(structure, integrand)[0]
     mode = Mode(start, pooled_axes(structure, integrand, start), firm=False)
-    return Plain(integrand, Warp(mode, structure.hyper.bounded))
+    return Plain(integrand, Warp(mode, structure.hyper.bounded), Region(structure.hyper, mode))

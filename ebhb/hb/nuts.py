@@ -1,7 +1,6 @@
 """Runs nutpie's NUTS on a density that is written in Python."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 import nutpie
@@ -9,8 +8,8 @@ from nutpie.compiled_pyfunc import from_pyfunc
 
 from ..errors import ConvergenceError
 from ..hierarchy.operations import Array
-
-type Density = Callable[[Array], tuple[float, Array]]
+from .draws import Draws, Settings, finished
+from .target import Target
 
 _STATS = {
     "diverging": "diverging",
@@ -24,68 +23,34 @@ _STATS = {
 }
 
 
-@dataclass(frozen=True)
-class Settings:
-    """How to sample. None leaves a choice to the sampler; `attempt` counts earlier failures."""
-
-    draws: int
-    tune: int | None
-    chains: int
-    cores: int
-    seed: int
-    target_accept: float | None = None
-    progressbar: bool = True
-    attempt: int = 0
-
-    def acceptance(self, usual: float = 0.8) -> float:
-        """Return the target acceptance rate, which rises with each attempt."""
-        return self.target_accept or (usual, 0.95, 0.99)[min(self.attempt, 2)]
-
-    def tuning(self, usual: int) -> int:
-        """Return the number of tuning steps, which rises with each attempt."""
-        return usual * (1 + 2 * self.attempt) if self.tune is None else self.tune
-
-
-@dataclass(frozen=True)
-class Draws:
-    """Positions of shape (chain, draw, coordinate), and statistics of shape (chain, draw)."""
-
-    positions: Array
-    stats: Mapping[str, Array]
-    kernel: str = "NUTS"
-    interrupted: bool = False
-
-
 def run_nuts(
-    density: Density,
-    size: int,
-    settings: Settings,
-    tune: int = 150,
-    acceptance: float = 0.8,
-    expand: Callable[[Array], Array] = np.copy,
+    target: Target, settings: Settings, acceptance: float, tick: Callable[[], None]
 ) -> Draws:
-    """Sample, on one thread, a density of `size` coordinates that is roughly standard normal.
-
-    `expand` maps a draw to the vector, also of `size`, to keep. Ctrl-C returns the draws so far.
-    """
+    """Sample on one thread, and call `tick` at each draw. Ctrl-C returns the draws so far."""
+    size = target.size
     errors: list[Exception] = []
 
     @np.errstate(all="ignore")
     def safe(x: Array) -> tuple[float, Array]:
         # An exception here would become a Rust panic.
         try:
-            value, gradient = density(x)
+            value, gradient = target.density(x)
             return float(value), gradient
         except Exception as error:
             errors.append(error)
             return np.nan, np.zeros(size)
 
+    @np.errstate(all="ignore")
+    def keep(x: Array) -> dict[str, Array]:
+        tick()
+        return {"x": target.expand(x)}
+
     model = from_pyfunc(
         size,
         lambda: safe,
-        lambda *_: lambda x: {"x": expand(x)},
+        lambda *_: keep,
         [np.dtype(float)],
-        [(size,)],
+        [target.expand(np.zeros(size)).shape],
         ["x"],
         make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1.5, 1.5, size),
     )
@@ -93,7 +58,7 @@ def run_nuts(
         trace = nutpie.sample(
             model,
             draws=settings.draws,
-            tune=settings.tuning(tune),
+            tune=settings.tuning(target.tune),
             chains=settings.chains,
             cores=1,
             seed=settings.seed,
@@ -110,21 +75,3 @@ def run_nuts(
         raise KeyboardInterrupt
     stats = {ours: trace["sample_stats"][theirs].values for theirs, ours in _STATS.items()}
     return finished(trace["posterior"]["x"].values, stats, settings, "NUTS")
-
-
-def finished(
-    positions: Array, stats: Mapping[str, Array], settings: Settings, kernel: str
-) -> Draws:
-    """Keep the largest block of chains and draws without the NaN that an interruption leaves."""
-    lengths = (~np.isnan(positions[..., 0])).sum(1)
-    length = max(lengths, key=lambda n: n * (lengths >= n).sum(), default=0)
-    if length < min(4, settings.draws):
-        raise KeyboardInterrupt
-    kept = np.flatnonzero(lengths >= length)
-    interrupted = (len(kept), length) != (settings.chains, settings.draws)
-    if interrupted:
-        positions, stats = (
-            positions[kept, :length],
-            {name: x[kept, :length] for name, x in stats.items()},
-        )
-    return Draws(positions, stats, kernel, interrupted)

@@ -17,8 +17,8 @@ from ..marginal.mixture import Mixture
 from ..marginal.posterior import Averaged, Drawn, ModelPosterior
 from ..results import Fit, Layout, check_probability
 from .diagnostics import CANNOT_TELL, Diagnostics, check_draws
+from .draws import Draws
 from .hyperpriors import described
-from .nuts import Draws
 from .tails import Tails
 
 _MOST_EFFECTS_JUDGED = 2_000

@@ -12,7 +12,7 @@ from scipy import interpolate, optimize, special
 
 from ..hierarchy.operations import Array
 from .mode import Mode
-from .nuts import Density
+from .target import Density
 
 type Pullback = Callable[[Array], Array]
 
@@ -50,40 +50,32 @@ class Warp:
                         path[:, k], heights, sds[k]
                     )
         self._straight = not self._bends.any()
+        self._volume = np.linalg.slogdet(self.root)[1] + self._straight * np.log(self._slope).sum()
 
     def point(self, v: Array) -> Array:
         """Return u."""
         return self(v)[0]
 
     def __call__(self, v: Array) -> tuple[Array, float, Pullback]:
-        """Return u, the log Jacobian less a constant, and a function.
+        """Return u, the log Jacobian, and a function.
 
         The function turns a gradient in u into one in v, adding that of the log Jacobian.
         """
         w = self.root.dot(v)
         point, slope = self._centre + self._slope * w, self._slope
-        jacobian, curve = 0.0, 0.0
+        jacobian, curve = self._volume, 0.0
         if not self._straight:
             x = _SHARPNESS * (w[:, None] - _KNOTS)
             steps = special.expit(x)
             rises = self._bends * steps
             slope = slope + rises.sum(1)
             point += np.vecdot(self._bends, np.logaddexp(x, 0.0)) / _SHARPNESS
-            jacobian, curve = np.log(slope).sum(), _SHARPNESS * np.vecdot(rises, 1 - steps) / slope
+            jacobian += np.log(slope).sum()
+            curve = _SHARPNESS * np.vecdot(rises, 1 - steps) / slope
         if self._ridge is None:
             return point, jacobian, lambda g: (g * slope + curve).dot(self.root)
         point, pullback = self._ridge(point)
         return point, jacobian, lambda g: (pullback(g) * slope + curve).dot(self.root)
-
-    def of(self, density: Density) -> Density:
-        """Return the density of v, given that of u."""
-
-        def warped(v: Array) -> tuple[float, Array]:
-            point, jacobian, pullback = self(v)
-            value, gradient = density(point)
-            return value + jacobian, pullback(gradient)
-
-        return warped
 
 
 class _Ridge:

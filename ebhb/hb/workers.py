@@ -13,36 +13,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..errors import ConvergenceError
-from ..hierarchy.operations import Array
 from ..progress import progress
-from .nuts import Density, Draws, Settings, finished, run_nuts
+from .draws import Draws, Settings, finished
 
 #: Samples one chain, and calls its second argument at each draw, tuning included.
 type Sampler = Callable[[Settings, Callable[[], None]], Draws]
 
 _POLL_SECONDS = 0.1
-
-
-def sample_nuts(
-    make_density: Callable[[], Density],
-    size: int,
-    settings: Settings,
-    tune: int,
-    acceptance: float,
-    expand: Callable[[Array], Array] = np.copy,
-) -> Draws:
-    """Run NUTS on every core; see `run_nuts`."""
-
-    def sample(chain: Settings, tick: Callable[[], None]) -> Draws:
-        def keep(x: Array) -> Array:
-            tick()
-            return expand(x)
-
-        return run_nuts(make_density(), size, chain, tune, acceptance, keep)
-
-    # Whatever the density compiles is compiled before any fork, and so once.
-    make_density()(np.zeros(size))
-    return run_chains(sample, settings, settings.tuning(tune) + settings.draws)
 
 
 def run_chains(sample: Sampler, settings: Settings, steps: int) -> Draws:

@@ -10,7 +10,7 @@ from ..hierarchy.operations import Array
 from ..hierarchy.rebuild import as_pymc
 from ..hierarchy.structure import Structure
 from ..progress import is_watched
-from .nuts import Draws, Settings, finished
+from .draws import Draws, Settings, finished
 
 _STATS = {"depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth", "logp": "lp"}
 

@@ -1,8 +1,3 @@
-import multiprocessing
-import os
-import signal
-import threading
-
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -11,12 +6,10 @@ import pytest
 from scipy import special, stats
 
 from ebhb import hb
-from ebhb.errors import ConvergenceError
 from ebhb.hb.joint import Refactored, Rescaled, choose_target
 from ebhb.hb.mode import posterior_mode
-from ebhb.hb.nuts import Settings, run_nuts
+from ebhb.hb.regions import Region
 from ebhb.hb.warp import Warp
-from ebhb.hb.workers import run_chains
 from ebhb.hierarchy.structure import Structure
 from ebhb.marginal.laplace import Laplace
 from ebhb.marginal.laplace.coordinates import Coordinates
@@ -62,7 +55,7 @@ def test_density_is_the_models_own_with_its_jacobian(kind, names):
     with np.errstate(all="ignore"):
         mode = posterior_mode(laplace)
         warp = Warp(mode, hyper.bounded, Tilted.posterior(laplace).value_and_gradient)
-        target = kind(Coordinates(laplace.require(mode.point)), warp)
+        target = kind(Coordinates(laplace.require(mode.point)), warp, Region(hyper, mode))
     remainders = []
     for x in np.random.default_rng(0).normal(size=(3, hyper.size + laplace.space.size)):
         value, gradient = target.density(x)
@@ -72,7 +65,7 @@ def test_density_is_the_models_own_with_its_jacobian(kind, names):
         parts = laplace.integrand.at(laplace.coefficients(point))
         log_joint = laplace.integrand.move(parts, theta)[0] + hyper.log_prior(point)[0]
         remainders.append(value - log_joint - np.linalg.slogdet(differences(target.expand, x))[1])
-    assert np.ptp(remainders) < 1e-6
+    assert np.abs(remainders).max() < 1e-6
 
 
 def test_eight_schools_has_no_funnel():
@@ -127,44 +120,6 @@ def test_with_every_hyperparameter_fixed_the_effects_are_sampled():
         reference.model("eight_schools"), "joint", fixed={"mu": 0, "tau": 15}, draws=300, **QUIET
     )
     assert_close(draws_of(fit, "theta")[..., 0], 28 / 2)
-
-
-def normal_chain(chain, tick):
-    def expand(x):
-        tick()
-        return x.copy()
-
-    return run_nuts(lambda x: (-x @ x / 2, -x), 2, chain, expand=expand)
-
-
-@pytest.mark.parametrize("cores", [1, 2])
-def test_an_interruption_keeps_the_draws_made(cores):
-    parent, count = os.getpid(), iter(range(10**9))
-    sent = multiprocessing.get_context().Lock()
-
-    def sample(chain, tick):
-        def interrupt():
-            tick()
-            if next(count) == 2000 and sent.acquire(block=False):
-                os.kill(parent, signal.SIGINT)
-
-        return normal_chain(chain, interrupt)
-
-    if threading.current_thread() is not threading.main_thread():
-        pytest.skip("signals reach only the main thread")
-    draws = run_chains(sample, Settings(10**6, 100, 2, cores, 0), 10**6)
-    assert draws.interrupted
-    assert 500 < draws.positions.shape[1] < 10**6
-    assert np.isfinite(draws.positions).all()
-    assert not multiprocessing.active_children()
-
-
-def test_a_workers_error_reaches_the_caller():
-    def sample(chain, tick):
-        raise ConvergenceError("no start")
-
-    with pytest.raises(ConvergenceError, match="no start"):
-        run_chains(sample, Settings(10, 10, 2, 2, 0), 20)
 
 
 @pytest.mark.slow

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import special
@@ -15,6 +17,12 @@ def shared_variance(u):
     return value, np.append(1 - 2000 * total * shares, -u[2])
 
 
+def warped(warp, v):
+    point, jacobian, pullback = warp(v)
+    value, gradient = shared_variance(point)
+    return value + jacobian, pullback(gradient)
+
+
 @pytest.fixture(scope="module")
 def warp():
     point = (5e-4 - np.log(2) / 2) * np.array([1.0, 1.0, 0.0])
@@ -24,15 +32,15 @@ def warp():
 
 
 def test_jacobian_and_gradient_agree_with_finite_differences(warp):
-    density, remainders = warp.of(shared_variance), []
+    density, remainders = partial(warped, warp), []
     for v in 2.5 * np.random.default_rng(0).normal(size=(12, 3)):
         expected = differences(lambda x: density(x)[0], v, 1e-6)
         np.testing.assert_allclose(density(v)[1], expected, rtol=1e-4, atol=1e-5)
         remainders.append(warp(v)[1] - np.linalg.slogdet(differences(warp.point, v))[1])
-    assert np.ptp(remainders) < 1e-6
+    assert np.abs(remainders).max() < 1e-6
 
 
 def test_a_bent_ridge_becomes_nearly_standard_normal(warp):
     v = np.random.default_rng(0).normal(size=(1000, 3))
-    weights = special.softmax([warp.of(shared_variance)(x)[0] + x @ x / 2 for x in v])
+    weights = special.softmax([warped(warp, x)[0] + x @ x / 2 for x in v])
     assert 1 / (weights @ weights) > 900

@@ -1,0 +1,99 @@
+"""The kernels and their worker processes, on densities whose answers are known."""
+
+import multiprocessing
+import os
+import signal
+import threading
+
+import arviz as az
+import numpy as np
+import pytest
+from scipy import stats
+
+from ebhb.errors import ConvergenceError
+from ebhb.hb.chains import sample_target
+from ebhb.hb.draws import Settings
+from ebhb.hb.hamiltonian import Plan, run_hamiltonian
+from ebhb.hb.target import Target
+from ebhb.hb.workers import run_chains
+
+
+class Written(Target):
+    def __init__(self, density, size):
+        self._density, self.size, self.leading = density, size, size
+
+    def density(self, x):
+        with np.errstate(all="ignore"):
+            return self._density(x)
+
+    def expand(self, x):
+        return x.copy()
+
+
+def assert_has_law(draws, law):
+    for share in (0.01, 0.1, 0.5, 0.9, 0.99):
+        below = 1.0 * (draws < law.ppf(share))
+        assert abs(below.mean() - share) < 4 * az.mcse(below)
+
+
+def log_gamma(x):
+    return (0.7 * x - np.exp(x)).sum(), 0.7 - np.exp(x)
+
+
+def funnel(x):
+    squares = x[1:] @ x[1:] * np.exp(-1.5 * x[0])
+    in_first = -x[0] + 0.75 * (squares - 2)
+    return -(x[0] ** 2 + squares + 3 * x[0]) / 2, np.append(in_first, -x[1:] * np.exp(-1.5 * x[0]))
+
+
+@pytest.mark.parametrize(
+    ("density", "law"), [(log_gamma, stats.loggamma(0.7)), (funnel, stats.norm)]
+)
+def test_steps_that_are_far_too_long_are_refined_without_bias(density, law):
+    plan = Plan(np.zeros(3), np.full(3, 1.5), step=1.2)
+    settings = Settings(15_000, None, 1, 1, 0)
+    draws = run_hamiltonian(Written(density, 3), plan, settings, lambda: None)
+    assert (draws.stats["n_steps"] > 2).mean() > 0.1
+    assert_has_law(draws.positions[..., 0], law)
+
+
+def test_a_normal_law_is_learnt_and_takes_few_steps():
+    mean, sd = np.linspace(-1, 1, 50), np.linspace(0.7, 1.4, 50)
+    target = Written(lambda x: (-(((x - mean) / sd) ** 2).sum() / 2, (mean - x) / sd**2), 50)
+    draws = sample_target(target, Settings(1000, None, 2, 1, 0), 0.8)
+    assert draws.stats["n_steps"].mean() < 2
+    assert_has_law((draws.positions[..., 0] - mean[0]) / sd[0], stats.norm)
+
+
+def test_nuts_takes_over_far_from_the_standard_normal():
+    precision = np.linalg.inv([[1, 0.9995], [0.9995, 1]])
+    target = Written(lambda x: (-x @ precision @ x / 2, -precision @ x), 2)
+    assert sample_target(target, Settings(20, 50, 1, 1, 0), 0.8).kernel == "NUTS"
+
+
+@pytest.mark.parametrize("nuts", [False, True])
+@pytest.mark.parametrize("cores", [1, 2])
+def test_an_interruption_keeps_the_draws_made(cores, nuts):
+    parent, count = os.getpid(), iter(range(10**9))
+    sent = multiprocessing.get_context().Lock()
+
+    def density(x):
+        if next(count) == 5000 and sent.acquire(block=False):
+            os.kill(parent, signal.SIGINT)
+        return -x @ x / 2, -x
+
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("signals reach only the main thread")
+    draws = sample_target(Written(density, 2), Settings(10**6, 100, 2, cores, 0, nuts=nuts), 0.8)
+    assert draws.interrupted
+    assert 500 < draws.positions.shape[1] < 10**6
+    assert np.isfinite(draws.positions).all()
+    assert not multiprocessing.active_children()
+
+
+def test_a_workers_error_reaches_the_caller():
+    def sample(chain, tick):
+        raise ConvergenceError("no start")
+
+    with pytest.raises(ConvergenceError, match="no start"):
+        run_chains(sample, Settings(10, 10, 2, 2, 0), 20)
