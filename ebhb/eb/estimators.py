@@ -60,6 +60,9 @@ def estimate(
             return marginal, optimum
         if not marginal.structure.hyper.size:
             starts = [np.zeros(0)]
+        if not approximate:
+            seed, marginal = marginal.seed, marginal.vetted(max_iterations)
+            marginal.seed = seed
         for _ in range(_MOST_REFINEMENTS):
             optimum = _SEARCHES[estimator](marginal, starts or marginal.starts(), max_iterations)
             better = None

@@ -31,8 +31,8 @@ class Affine:
         """Return a constant vector."""
         values = np.asarray(values, dtype=float).ravel()
         used = values != 0
-        pointers = np.concatenate([[0], np.cumsum(used)])
-        entries = (values[used], np.zeros(pointers[-1], dtype=int), pointers)
+        pointers = np.cumulative_sum(used, dtype=np.int32, include_initial=True)
+        entries = (values[used], np.zeros(pointers[-1], dtype=np.int32), pointers)
         return cls(
             sparse.csr_array(entries, shape=(len(values), 1)), np.array([ONE]), np.array([NONE])
         )
@@ -99,7 +99,11 @@ class Affine:
     def scaled(self, factors: Array | float) -> "Affine":
         """Multiply by a number, or each row by its own."""
         weights = np.repeat(factors, self.counts) if np.ndim(factors) else factors
-        entries = (self.matrix.data * weights, self.matrix.indices, self.matrix.indptr)
+        return self.with_entries(self.matrix.data * weights)
+
+    def with_entries(self, data: Array) -> "Affine":
+        """Return the vector that has other numbers in the same places."""
+        entries = (data, self.matrix.indices, self.matrix.indptr)
         return Affine(
             sparse.csr_array(entries, shape=self.matrix.shape), self.coefficient, self.effect
         )
@@ -142,7 +146,7 @@ class Affine:
         keep = (self.effect != NONE)[matrix.indices] & (matrix.data != 0)
         at = slice(None) if keep.all() else np.flatnonzero(keep)
         rows, atoms, data = self.rows[at], matrix.indices[at], matrix.data[at]
-        effects, pointers = self.effect[atoms], np.arange(len(rows) + 1)
+        effects, pointers = self.effect[atoms], np.arange(len(rows) + 1, dtype=atoms.dtype)
         # Most often the entries are in order already, with one for each row and effect.
         if not ((rows[1:] > rows[:-1]) | (effects[1:] > effects[:-1])).all():
             keys = rows * (int(effects.max()) + 1) + effects
@@ -152,7 +156,7 @@ class Affine:
             atoms, data, pointers = atoms[order], data[order], np.append(starts, len(keys))
         coefficients, column = numbered(self.coefficient)
         shape = (len(rows), len(coefficients))
-        values = sparse.csr_array((data, column[atoms], pointers), shape=shape)
+        values = sparse.csr_array((data, column.astype(atoms.dtype)[atoms], pointers), shape=shape)
         return rows, effects, Affine(values, coefficients, np.full(len(coefficients), NONE))
 
     def fingerprint(self) -> Array:

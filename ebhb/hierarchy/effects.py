@@ -16,9 +16,10 @@ from .graph import constant
 from .hyper import log_density, log_jacobian, unconstrained
 from .linear import LinearReader
 from .operations import Array
-from .priors import constrained, missing_constant, standardised
+from .priors import missing_constant, standardised
 from .reading import Free, Observation
 from .series import unscaled
+from .sums import sparse_form
 from .terms import Term, TermReader
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ class EffectSpace:
 
     An effect with a location and a scale is written `loc + scale * θ`, however the user wrote
     it, so a scale of 0 is an ordinary point. Other continuous effects go through their PyMC
-    transforms, unless `natural`. Discrete effects are their own coordinates.
+    transforms, unless `natural`. Discrete effects are their own coordinates. Long sums get
+    coordinates that are `sparse` but stiff, which suits a factorisation and nothing else.
 
     Attributes
     ----------
@@ -41,7 +43,7 @@ class EffectSpace:
     reported : the variables that have been read as terms, kept for refits to other data.
     """
 
-    def __init__(self, structure: "Structure", natural: bool = False):
+    def __init__(self, structure: "Structure", natural: bool = False, sparse: bool = True):
         self.graph = graph = structure.graph
         self.hyper, self._reading = structure.hyper, structure.reading
         self.symbols: dict[str, Variable] = {}
@@ -52,9 +54,17 @@ class EffectSpace:
         #: Each effect's log density, which most methods never ask for.
         self._densities: dict[str, Callable[[], Variable]] = {}
         normal, discrete = [np.zeros(0, dtype=bool)], [np.zeros(0, dtype=bool)]
+        users = [x.rv for x in (*structure.effects, *structure.observations)]
         for effect in structure.effects:
             is_normal = False
-            if series := constrained(graph, effect) or unscaled(graph, effect):
+            if sparse and (long := sparse_form(graph, effect, structure.effects, users)):
+                symbol, value, density = (
+                    long.symbol,
+                    long.value,
+                    partial(self.express, long.density),
+                )
+                self._memo |= {x: self.express(total) for x, total in long.totals.items()}
+            elif series := unscaled(graph, effect):
                 symbol, value, written = series
                 density = partial(self.express, written)
             elif form := standardised(graph, effect):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 from scipy import sparse
@@ -190,9 +191,24 @@ class LinearReader:
         return self.affine(variable).mapped(left)
 
     def _accumulated(self, variable: Variable, axis: int) -> Affine:
-        length = self.graph.shape(variable)[axis]
-        _check_entries(length * self.graph.size(variable))
-        return self._mapped(np.tri(length), variable, axis)
+        """Take running sums. An atom that a later row takes away again fills nothing in."""
+        affine, shape = self.affine(variable).compact(), self.graph.shape(variable)
+        length, stride = shape[axis], int(np.prod(shape[axis + 1 :]))
+        entries = affine.matrix.tocoo()
+        rows, atoms = (x.astype(int) for x in entries.coords)
+        time = rows // stride % length
+        # One run is one atom along one series.
+        runs = atoms * len(affine) + rows - time * stride
+        order = np.lexsort((time, runs))
+        rows, atoms, time, runs = rows[order], atoms[order], time[order], runs[order]
+        totals = pd.Series(entries.data[order]).groupby(runs).cumsum().to_numpy()
+        ends = np.where(np.diff(runs, append=-1) == 0, np.roll(time, -1), length)
+        spans = (ends - time) * (totals != 0)
+        _check_entries(spans.sum())
+        steps = np.arange(spans.sum()) - np.repeat(np.cumsum(spans) - spans, spans)
+        filled = (np.repeat(rows, spans) + stride * steps, np.repeat(atoms, spans))
+        matrix = sparse.csr_array((np.repeat(totals, spans), filled), shape=affine.matrix.shape)
+        return Affine(matrix, affine.coefficient, affine.effect)
 
     def _solved(self, variable: Variable) -> Affine:
         matrix, right = variable.owner.inputs

@@ -17,6 +17,9 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar.basic import ScalarOp
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.subtensor import BaseSubtensor, unflatten_index_variables
+
+from .stacked import stacked
 
 type Array = np.ndarray
 
@@ -159,9 +162,31 @@ def operation(node: Apply) -> Callable[..., Any]:
         return lambda *shape: np.zeros(shape, dtype=op.dtype)
     if kind(node) == "Dot":
         return np.matmul
+    if isinstance(op, BaseSubtensor):
+        return _indexing(op)
+    if isinstance(op, Blockwise) and not getattr(op.core_op, "gufunc_spec", None):
+        return stacked(node, operation)
     if isinstance(op, HasInnerGraph):
         return _interpreted(node)
     return _performed(node)
+
+
+def _indexing(op: Any) -> Callable[..., Array]:
+    if not hasattr(op, "set_instead_of_inc"):
+        return lambda x, *indices: np.asarray(x[unflatten_index_variables(indices, op.idx_list)])
+    repeats = not getattr(op, "ignore_duplicates", True)
+
+    def write(x: Array, y: Array, *indices: Any) -> Array:
+        result, at = np.array(x), unflatten_index_variables(indices, op.idx_list)
+        if op.set_instead_of_inc:
+            result[at] = y
+        elif repeats:
+            np.add.at(result, at, y)
+        else:
+            result[at] += y
+        return result
+
+    return write
 
 
 def _performed(node: Apply) -> Callable[..., Any]:

@@ -1,7 +1,6 @@
 """What is known about particular priors: their non-centred forms, and constants PyMC omits."""
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 from scipy.sparse.csgraph import laplacian
@@ -12,7 +11,6 @@ from .reading import Free
 
 # Families whose last two parameters are a location and a scale.
 _LOCATION_SCALE = {"Normal", "LogNormal", "StudentT", "Laplace", "Logistic", "Cauchy", "Gumbel"}
-_LONG_SUM, _SLACK = 200, 1e-6
 
 
 def standardised(graph: Graph, effect: Free) -> tuple[Variable, Variable, Variable | None] | None:
@@ -45,21 +43,6 @@ def standardised(graph: Graph, effect: Free) -> tuple[Variable, Variable, Variab
             node = effect.rv.owner.op.make_node(frozen[0], shape, *others, 0.0, 1.0)
             standard = graph.fold(node.outputs[1], *frozen)
     return z, graph.fold(value, *frozen), standard
-
-
-def constrained(graph: Graph, effect: Free) -> tuple[Variable, Variable, Variable] | None:
-    """Return a placeholder z for a long zero-sum vector, the effect, and the log density of z.
-
-    PyMC's transform makes each element depend on all the others. Here the elements are independent
-    but for a constraint on their mean, too tight to tell from an exact one, and so stay sparse.
-    """
-    if effect.family != "ZeroSumNormal" or len(effect.shape) != 1 or effect.size < _LONG_SUM:
-        return None
-    z = pt.tensor(f"{effect.name}_standard", shape=effect.shape)
-    # The last term normalises the product.
-    constraint = -0.5 * z.sum() ** 2 / (_SLACK**2 * effect.size) - np.log(_SLACK)
-    density = pm.logp(pm.Normal.dist(), z).sum() + constraint
-    return z, graph.fold(effect.parameters[0] * z, *effect.rv.owner.inputs), graph.fold(density, z)
 
 
 def _equals(variable: Variable, number: float) -> bool:

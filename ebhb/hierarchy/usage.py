@@ -50,6 +50,7 @@ class Labels:
                 return _through(left.data, self(right))
             if isinstance(right, Constant):
                 return _through(right.data.T, self(left).T).T
+            return self._merge([_reduce(self(left), 1)[:, None], _reduce(self(right), 0)[None]])
         if is_random(node) and shape:
             # A multivariate row takes whole vectors; a mixture's row takes all its components.
             core = tuple(range(-node.op.ndim_supp, 0))

@@ -107,11 +107,17 @@ class Marginal(ABC):
         """Return the global maximum. A method with a better search than the usual replaces it."""
         hyper = self.structure.hyper
         optimum = maximise(self, hyper, starts, max_iterations)
+        if not optimum.value > -np.inf and hyper.size:
+            optimum = maximise(self, hyper, generic_starts(self.structure), max_iterations)
         for _ in range(hyper.size if np.isfinite(optimum.value) else 0):
             if (higher := off_saddle(self, optimum, hyper.bounded)) is None:
                 break
             optimum = maximise(self, hyper, [higher], max_iterations)
         return optimum
+
+    def vetted(self, max_iterations: int) -> "Marginal":
+        """Return this marginal, or another if it is too poor for `refined` to start from."""
+        return self
 
     def refined(self, points: Array, covariance: Array | None = None) -> "Marginal | None":
         """Check the integration error at `points`; if it matters, return a better marginal.

@@ -72,7 +72,9 @@ def matching(
         widths = np.where(bounded, 1e-5, 1e-5 * np.maximum(np.abs(point), 1.0))
         moved = features(point + np.concatenate([np.diag(widths), -np.diag(widths)]))
         jacobian = np.nan_to_num((moved[: len(point)] - moved[len(point) :]).T / (2 * widths))
-        norms = np.maximum(np.linalg.norm(jacobian, axis=0), 1e-300)
+        # A coordinate that moves nothing must stay where it is.
+        norms = np.linalg.norm(jacobian, axis=0)
+        norms[norms == 0] = np.inf
         step = np.linalg.lstsq(jacobian / norms, residual, rcond=1e-9)[0] / norms
         step /= max(1.0, np.abs(step[bounded]).max(initial=0.0) / 8)
         before = residual @ residual

@@ -284,3 +284,10 @@ def test_the_model_is_not_changed():
     expected = ebhb.eb.fit(model).mean
     pm.set_data({"data": Y + 5}, model=model)
     assert fit.mean.equals(expected)
+
+
+def test_factor_scores_are_effects_and_their_few_loadings_are_not():
+    with pm.Model() as model:
+        mean = pm.Normal("loadings", shape=(6, 2)) @ pm.Normal("scores", shape=(2, 60))
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=np.zeros((6, 60)))
+    assert ebhb.describe(model).effects == ("scores",)

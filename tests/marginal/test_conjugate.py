@@ -12,6 +12,7 @@ import ebhb
 from ebhb.hierarchy.structure import Structure
 from ebhb.marginal.conjugate import Conjugate
 from ebhb.marginal.conjugate.special import digamma_rising, log_rising
+from tests.marginal.normal_models import differences
 
 RNG = np.random.default_rng(3)
 GROUP = np.array([0, 0, 0, 1, 2, 2, 3, 3])
@@ -237,3 +238,21 @@ def test_near_misses_are_declined(case):
     hierarchy = ebhb.describe(model)
     assert hierarchy.integration != "conjugate"
     assert hierarchy.declined["conjugate"]
+
+
+@pytest.mark.parametrize("covariate", [False, True])
+def test_many_groups_are_summed_block_by_block(covariate):
+    rng = np.random.default_rng(0)
+    x, se, y = rng.uniform(0.5, 2, (3, 70_000))
+    with pm.Model() as model:
+        mean = pm.Flat("b") * (x if covariate else 1)
+        pm.Normal("y", pm.Normal("u", mean, pm.HalfFlat("tau"), shape=len(y)), se, observed=y)
+
+    def exact(point):
+        mean = point[0] * (x if covariate else 1)
+        return stats.norm.logpdf(y, mean, np.hypot(se, np.exp(point[1]))).sum()
+
+    marginal, point = Conjugate(Structure.of(model)), np.array([0.3, -0.2])
+    value, gradient = marginal.value_and_gradient(point)
+    np.testing.assert_allclose([value, *marginal.values(np.array([point] * 2))], exact(point))
+    np.testing.assert_allclose(gradient, differences(exact, point), 1e-6)

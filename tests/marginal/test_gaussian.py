@@ -242,3 +242,16 @@ def test_a_curve_is_searched_from_its_hyperpriors():
         pm.Normal("y", wave[at] + u[group], pm.HalfNormal("sigma"), observed=y)
     fit = eb.fit(model)
     assert abs(fit.hyper.rate - 1.31) < 3 * fit.hyper_se.rate < 0.02
+
+
+def test_one_factor_with_free_loadings_agrees_with_its_covariance():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(120, 1)) * [1, 0.8, -0.6] + rng.normal(0, 0.6, (120, 3))
+    with pm.Model() as model:
+        loadings = pt.concatenate([[1.0], pm.Normal("free", 0, 2, shape=2)])
+        scores = pm.Normal("scores", 0, pm.HalfNormal("tau"), shape=(120, 1))
+        mean = pm.Normal("mean", shape=3) + scores * loadings
+        pm.Normal("y", mean, pm.HalfNormal("sigma", shape=3), observed=y)
+    # With three indicators the model can match any covariance.
+    saturated = stats.multivariate_normal(y.mean(0), np.cov(y.T, ddof=0))
+    assert eb.fit(model).log_marginal == pytest.approx(saturated.logpdf(y).sum())

@@ -71,13 +71,21 @@ class Conjugate(Marginal):
 
     def _total(self, points: Array) -> Array:
         inputs, rest = self.groups(points)
-        total = rest + (self.pair.log_marginal(*inputs) * self.groups.counts).sum(-1)
+        total = rest + sum(self.groups.in_blocks(self._weighted_total, inputs))
         return total if self._others is None else total + self._others.values(points)
+
+    def _weighted_total(self, inputs: list[Array], counts: Array) -> Array:
+        return (self.pair.log_marginal(*inputs) * counts).sum(-1)
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         inputs, rest = self.groups(point)
-        value = rest + np.add.reduce(self.pair.log_marginal(*inputs) * self.groups.counts)
-        gradient = self.groups.pullback(point, self.pair.partials(*inputs))
+
+        def both(inputs: list[Array], counts: Array) -> tuple[Array, list[Array]]:
+            seeds = self.groups.weighted(self.pair.partials(*inputs), counts)
+            return self._weighted_total(inputs, counts), seeds
+
+        totals, seeds = zip(*self.groups.in_blocks(both, inputs), strict=True)
+        value, gradient = rest + sum(totals), self.groups.pullback(point, seeds)
         if self._others is None:
             return value, gradient
         more, its_gradient = self._others.value_and_gradient(point)

@@ -1,13 +1,16 @@
 """A pair's inputs as functions of the hyperparameters, with identical groups merged."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ...hierarchy.affine import ONE, Affine
 from ...hierarchy.effects import EffectSpace
 from ...hierarchy.operations import Array
+from ..threads import mapped
 from .recognise import Reduced
+
+_BLOCK = 32_768
 
 
 def marks(reduced: Reduced) -> list[Array]:
@@ -60,13 +63,32 @@ class Groups:
         """Tell whether an input depends on the hyperparameters."""
         return any(position == other for other, _ in self._varying)
 
-    def pullback(self, point: Array, partials: Sequence[Array]) -> Array:
-        """Return the gradient of the total, given each group's derivatives in its inputs."""
+    def in_blocks[T](
+        self, function: Callable[[list[Array], Array], T], inputs: list[Array]
+    ) -> list[T]:
+        """Call `function(inputs, counts)` on blocks of groups that fit in a core's cache."""
+        if len(self.counts) <= 2 * _BLOCK:
+            return [function(inputs, self.counts)]
+
+        def block(start: int) -> T:
+            at = slice(start, start + _BLOCK)
+            return function(
+                [x if x.shape[-1] == 1 else x[..., at] for x in inputs], self.counts[at]
+            )
+
+        return list(mapped(block, range(0, len(self.counts), _BLOCK)))
+
+    def weighted(self, partials: Sequence[Array], counts: Array) -> list[Array]:
+        """Return a block's gradient in the inputs that vary, given each group's derivatives."""
+        weighted = ((partials[position] * counts, shape) for position, shape in self._varying)
+        return [x.sum(-1, keepdims=True) if shape[-1] == 1 else x for x, shape in weighted]
+
+    def pullback(self, point: Array, blocks: Sequence[list[Array]]) -> Array:
+        """Return the gradient of the total, given what `weighted` gave for each block."""
         gradients: list[Array | float] = []
-        for position, shape in self._varying:
-            partial = partials[position]
-            shared = shape[-1] == 1 and partial.shape[-1] > 1
-            gradients.append(partial @ self.counts if shared else (partial * self.counts).ravel())
+        for (_, shape), *parts in zip(self._varying, *blocks, strict=True):
+            joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+            gradients.append(np.ravel(joined.sum(-1) if shape[-1] == 1 < len(parts) else joined))
         return self._known.pullback(point, [*gradients, 1.0])
 
 

@@ -90,11 +90,14 @@ def _normal(space: EffectSpace, observations: Sequence[Observation]) -> Reduced:
         affine = space.affine(mean, observation.shape)
         if affine is None:
             raise Declined(f"the mean of {observation.name!r} is not linear in the effects")
-        rows = _kept(observation, observation.size)
         sd = _known(space, sd, observation.shape, f"the sd of {observation.name!r}")
-        means.append(affine.take(rows))
-        sds.append(sd.take(rows))
-        values.append(observation.value.ravel()[rows])
+        y = observation.value.ravel()
+        if observation.kept is not None:
+            rows = np.flatnonzero(observation.kept)
+            affine, sd, y = affine.take(rows), sd.take(rows), y[rows]
+        means.append(affine)
+        sds.append(sd)
+        values.append(y)
     mean, sd, y = Affine.stack(means), Affine.stack(sds), np.concatenate(values)
     # A look at the first rows turns most other mixed models away at little cost.
     if len(y) > 1000:
@@ -102,7 +105,7 @@ def _normal(space: EffectSpace, observations: Sequence[Observation]) -> Reduced:
     group, first, offset, slope = _grouping(mean, space.size)
     if (sd.counts == 1).all():
         weight = sd.matrix.data**-2.0
-        noise = sd.scaled(np.sqrt(weight))
+        noise = sd.with_entries(np.sign(sd.matrix.data))
     else:
         weight, noise = np.ones(len(y)), sd
     _same_within(noise, group, first, "the sd")

@@ -37,6 +37,8 @@ class NormalRows:
         mean, sd = (space.affine(x, observation.shape) for x in observation.parameters)
         if mean is None or sd is None or (sd.effect != NONE).any():
             return None
+        if np.count_nonzero(mean.effect != NONE) > 2 * space.size:
+            mean = mean.compact()  # A transform can list each atom many times.
         y = np.broadcast_to(observation.value, observation.shape).ravel().astype(float)
         rows = cls(y, mean, sd)
         if observation.kept is not None:

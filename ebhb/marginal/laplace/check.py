@@ -32,10 +32,8 @@ def checked(
         shift = notes["laplace_shift_in_standard_errors"] = _shift(
             laplace, chain, point, covariance
         )
-    sound = shift < _SHIFT
-    if tangled:
-        # Draws around the mode show little of a scale that is 0, or that has a skewed prior.
-        sound &= np.diag(covariance).all() and laplace.integrand.has_normal_priors
+    # The shift says nothing of a scale that is 0, and a tangled mode can put one there.
+    sound = shift < _SHIFT and not (tangled and (np.diag(covariance) == 0).any())
     if sound and (tangled or not len(covariance)):
         level, noise = chain.log_integral(30)
         error = notes["laplace_log_marginal_error"] = laplace.value(point) - level

@@ -1,8 +1,11 @@
 """The Laplace approximation, for any continuous effects."""
 
+from contextlib import suppress
+from functools import cached_property
+
 import numpy as np
 
-from ...errors import Declined
+from ...errors import ConvergenceError, Declined
 from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
 from ..contract import Marginal
@@ -11,10 +14,12 @@ from .blocks import CORNERS, TermBlock
 from .check import checked
 from .integrand import Integrand, Mode
 from .normal import NormalMarginal
+from .reweighted import simulated
 from .starts import pooled_starts
 
 _CONCAVE = {"Bernoulli", "Binomial", "Poisson"}
 _MOST_PREDICTORS = 16  # A row needs the cube of this many third derivatives.
+_MOST_MISSING_MODES = 4
 
 
 def continuous_integrand(structure: Structure) -> Integrand:
@@ -35,6 +40,7 @@ class Laplace(NormalMarginal):
 
     name = "laplace"
     exact = False
+    _patience = np.inf
 
     def __init__(self, structure: Structure):
         super().__init__(structure)
@@ -71,22 +77,55 @@ class Laplace(NormalMarginal):
         origin = np.zeros(self.space.size)
         mode = self.integrand.mode(c, self._warm[-1][1]) if self._warm else None
         mode = mode or self.integrand.mode(c, origin)
+        self._patience -= mode is None
+        if self._patience < 0:
+            raise ConvergenceError("The effects have no single mode.")
         if mode is not None and np.isfinite(mode.value):
             best = max([*self._warm[:1], (mode.value, mode.theta)], key=lambda x: x[0])
             self._warm = [best, (mode.value, mode.theta)] if mode.value > best[0] - 10 else [best]
         return mode
 
     def starts(self) -> list[Array]:
+        return self._starts
+
+    @cached_property
+    def _starts(self) -> list[Array]:
         return pooled_starts(self.structure, self.integrand)
 
-    @property
+    @cached_property
     def is_tangled(self) -> bool:
-        """Whether effects meet other than in a sum, as when one is the scale of others.
+        """Whether an effect shapes the prior of others, or a row has a saddle, as a product has.
 
-        Their joint mode may then lie far from their mass, however many data there are.
+        The joint mode may then lie far from the mass, however many data there are.
         """
-        blocks = (x for x in self.integrand.blocks if isinstance(x, TermBlock))
-        return any(x.depth > 1 and not x.quadratic for x in blocks)
+        reading = self.structure.reading
+        for block in self.integrand.blocks:
+            if isinstance(block, TermBlock) and block.depth > 1 and not block.quadratic:
+                effect = reading.free.get(block.term.source)
+                if effect and not self.space.slices.keys().isdisjoint(reading.parents(effect.rv)):
+                    return True
+                with np.errstate(all="ignore"):
+                    part = block.at(self.coefficients(self.structure.hyper.centre))
+                    part.move(0.3 * np.cos(np.arange(self.space.size)))
+                weights = part.weights.T[:: 1 + block.length // 500]
+                values = np.linalg.eigvalsh(weights[np.isfinite(weights).all((1, 2))])
+                if not len(values) or (values[:, 0] < -1e-6 * np.abs(values[:, -1])).any():
+                    return True
+        return False
+
+    def vetted(self, max_iterations: int) -> Marginal:
+        if not self.is_tangled:
+            return self
+        # Draws around a mode cannot judge a skewed scale, nor a ring of modes.
+        if self.integrand.has_normal_priors:
+            trial = self.fork()
+            trial._patience = _MOST_MISSING_MODES
+            with suppress(ConvergenceError):
+                optimum = trial.maximum(self.starts(), max_iterations)
+                if np.isfinite(optimum.value):
+                    self._starts, self._warm = [optimum.near], trial._warm
+                    return self
+        return simulated(self)
 
     def refined(self, points: Array, covariance: Array | None = None) -> Marginal | None:
         if self.integrand.quadratic or covariance is None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...errors import DataError, Declined
 from ...hierarchy.affine import Affine
+from ...hierarchy.effects import EffectSpace
 from ...hierarchy.operations import Array
 from ...hierarchy.structure import Structure
 from ..contract import Marginal
@@ -64,7 +65,7 @@ class Simulated(Marginal):
     def __init__(self, structure: Structure, notes: Mapping[str, float] | None = None):
         super().__init__(structure)
         atoms = any(x.has_point_mass for x in structure.effects)
-        self.space = effect_space(structure) if atoms else structure.space()
+        self.space = effect_space(structure) if atoms else EffectSpace(structure, sparse=False)
         self._support = supports(structure, self.space, _UNBOUNDED)
         self._chains: Chains | None = None
         self._notes = dict(notes or {})

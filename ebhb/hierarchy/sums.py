@@ -1,0 +1,116 @@
+"""Coordinates in which a long sum of normal effects stays sparse.
+
+As written, a running sum, a subtracted mean or a zero-sum transform makes every row depend on every
+element. Here each row needs one or two, and the prior takes up the rest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from .graph import Graph
+from .operations import kind
+from .reading import Free
+
+_LONG = 200  # Fewer elements than this are as quick in dense form.
+_SLACK = 1e-6  # The sd of a constrained mean: too tight to tell from an exact constraint.
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """A placeholder, the effect and the log density in terms of it, and shorter forms of sums."""
+
+    symbol: Variable
+    value: Variable
+    density: Variable
+    totals: dict[Variable, Variable] = field(default_factory=dict)
+
+
+def sparse_form(
+    graph: Graph, effect: Free, effects: Sequence[Free], users: Sequence[Variable]
+) -> Sparse | None:
+    """Return sparse coordinates for one of `effects`, if the way `users` take it calls for them."""
+    if effect.size < _LONG:
+        return None
+    if effect.family == "ZeroSumNormal" and len(effect.shape) == 1:
+        z = pt.tensor(f"{effect.name}_standard", shape=effect.shape)
+        return _frozen(graph, effect, z, effect.parameters[0] * z, _normal(z) + _constraint(z))
+    if effect.family != "Normal" or effect.transform is not None:
+        return None
+    sums = [x for x in ancestors(users) if kind(x.owner) in ("CumOp", "Sum")]
+    sums = [x for x in sums if effect.symbol in graph.symbols(x)]
+    running = [x for x in sums if kind(x.owner) == "CumOp"]
+    if len(running) == 1 and running[0].owner.op.mode == "add":
+        axis = running[0].owner.op.axis
+        if _is_steady(graph, effect, running[0], axis) and effect.shape[axis] >= _LONG // 4:
+            return _differenced(graph, effect, axis)
+    others = {x.symbol for x in effects if x is not effect}
+    totals = [
+        x
+        for x in sums
+        if graph.shape(x.owner.inputs[0]) == effect.shape
+        and x.ndim == len(effect.shape) - 1 == 0
+        and others.isdisjoint(graph.symbols(x))
+        and _is_steady(graph, effect, x, 0)
+    ]
+    return _centred(graph, effect, totals) if totals else None
+
+
+def _differenced(graph: Graph, effect: Free, axis: int) -> Sparse:
+    """The placeholder is the running sum of the standardised effect."""
+    walk, before = pt.tensor(f"{effect.name}_standard", shape=effect.shape), (slice(None),) * axis
+    later = walk[(*before, slice(1, None))] - walk[(*before, slice(-1))]
+    steps = pt.concatenate([walk[(*before, slice(1))], later], axis)
+    location, scale = effect.parameters
+    return _frozen(graph, effect, walk, location + scale * steps, _normal(steps))
+
+
+def _centred(graph: Graph, effect: Free, totals: list[Variable]) -> Sparse:
+    """The placeholder holds deviations that sum to 0, then the mean: all that a total needs."""
+    z = pt.tensor(f"{effect.name}_standard", shape=(effect.size + 1,))
+    deviations, (location, scale) = z[:-1], effect.parameters
+    level = location + scale * pt.full(effect.shape, z[-1] / np.sqrt(effect.size))
+    form = _frozen(
+        graph, effect, z, level + scale * deviations, _normal(z) + _constraint(deviations)
+    )
+    memo = {effect.symbol: graph.fold(level, z, *effect.rv.owner.inputs)}
+    form.totals.update((x, graph.rebuild(x, memo)) for x in totals)
+    return form
+
+
+def _is_steady(graph: Graph, effect: Free, total: Variable, axis: int) -> bool:
+    """Tell whether a sum takes the standardised effect times one scale all along `axis`."""
+    (steps,) = total.owner.inputs
+    if steps.ndim != len(effect.shape):
+        return False
+    scales = [effect.parameters[-1]]
+    while steps is not effect.symbol:
+        name, inputs = kind(steps.owner), steps.owner.inputs
+        own = [x for x in inputs if effect.symbol in graph.symbols(x)]
+        linear = name in ("Add", "Sub", "Mul", "Join") or (
+            name == "TrueDiv" and own[0] is inputs[0]
+        )
+        if len(own) > 1 or not linear:
+            return False
+        if name in ("Mul", "TrueDiv"):
+            scales += [x for x in inputs if x is not own[0]]
+        (steps,) = own
+    return all(graph.shape(x)[axis] == 1 for x in scales)
+
+
+def _normal(z: Variable) -> Variable:
+    return pm.logp(pm.Normal.dist(), z).sum()
+
+
+def _constraint(z: Variable) -> Variable:
+    # The last term normalises the product with the independent normals.
+    return -0.5 * z.sum() ** 2 / (_SLACK**2 * z.type.shape[0]) - np.log(_SLACK)
+
+
+def _frozen(graph: Graph, effect: Free, z: Variable, value: Variable, density: Variable) -> Sparse:
+    return Sparse(z, graph.fold(value, z, *effect.rv.owner.inputs), graph.fold(density, z))
