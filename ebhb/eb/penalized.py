@@ -24,8 +24,9 @@ def penalized(marginal: Marginal, starts: Sequence[Array], max_iterations: int) 
     probes = np.array([[1.0], [-1.0]]) * np.linspace(0.5, 1.0, structure.hyper.size)
     predictors = [x for term in structure.likelihood_terms for x in term.predictors]
     numbers: dict[int, float] = {}
-    for at in space.slices.values():
-        if space.standard_normal[at].all():
+    for effect in structure.effects:
+        at = space.slices[effect.name]
+        if space.standard_normal[at].all() or effect.family in ("Normal", "ZeroSumNormal"):
             used = [
                 x.coefficient[(x.effect >= at.start) & (x.effect < at.stop)] for x in predictors
             ]

@@ -99,7 +99,8 @@ class Simulated(Marginal):
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         raise Declined(
             "This needs a smooth marginal likelihood, and this model's is known only by Monte "
-            "Carlo. Use estimator='ml' with its standard errors, or ebhb.hb.fit."
+            "Carlo. Use estimator='ml' with its standard errors, or ebhb.hb.fit. Where it applies, "
+            "integration='laplace' gives a smooth approximation."
         )
 
     def notes(self) -> dict[str, float]:
