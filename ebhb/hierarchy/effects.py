@@ -19,6 +19,7 @@ from .operations import Array
 from .priors import missing_constant, standardised
 from .reading import Free, Observation
 from .series import unscaled
+from .shapes import unshaped
 from .sums import sparse_form
 from .terms import Term, TermReader
 
@@ -30,8 +31,9 @@ class EffectSpace:
     """Coordinates for the effects.
 
     An effect with a location and a scale is written `loc + scale * θ`, however the user wrote
-    it, so a scale of 0 is an ordinary point. Other continuous effects go through their PyMC
-    transforms, unless `natural`. Discrete effects are their own coordinates. Long sums get
+    it, so a scale of 0 is an ordinary point. Unless `natural`, so is an infinite shape of a gamma
+    or beta effect, and other continuous effects go through their PyMC transforms. Discrete
+    effects are their own coordinates. Long sums get
     coordinates that are `sparse` but stiff, which suits a factorisation and nothing else.
 
     Attributes
@@ -73,6 +75,9 @@ class EffectSpace:
             elif natural or effect.discrete:
                 symbol = value = effect.symbol
                 density = partial(self._as_written, effect, None)
+            elif shaped := unshaped(graph, effect, {x.symbol for x in self.hyper.variables}):
+                symbol, value, written = shaped
+                density = partial(self.express, written)
             else:
                 symbol, value = unconstrained(graph, effect)
                 density = partial(self._as_written, effect, symbol)
