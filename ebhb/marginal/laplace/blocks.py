@@ -234,11 +234,10 @@ class TermLocal:
         for row, scale in zip(both, scales[live[:count]], strict=False):
             row[:] = block.matrix.dot(scale * self._theta)
         both[live[:count].sum() :] = (block.offsets.matrix @ offsets[live[count:]].T).T
-        scaled = both * self.weights[0, 0]
         gram, atoms = np.zeros((2 * count, 2 * count)), np.zeros((2 * count, len(self._scale)))
-        gram[np.ix_(live, live)] = both @ scaled.T
-        for k, row in zip(np.flatnonzero(live), scaled, strict=True):
-            atoms[k] = self._scale * block.transpose.dot(row)
+        for k, row in zip(np.flatnonzero(live), both, strict=True):
+            scaled = row * self.weights[0, 0]
+            gram[k, live], atoms[k] = both @ scaled, self._scale * block.transpose.dot(scaled)
         return Variates.of(block, gram, atoms.T, (scales * self._in_atoms).T)
 
     def in_c(self, in_offset: Array, in_scale: Array, in_knowns: Sequence[Any]) -> Array:

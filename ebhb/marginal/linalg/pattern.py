@@ -14,6 +14,8 @@ MAX_ENTRIES = 200_000_000
 DENSE_SPEEDUP = 12.0
 # One call of LAPACK costs about as much as this many sparse multiply-adds.
 DENSE_OVERHEAD = 5_000.0
+# The search for an order costs about three times this many multiply-adds for each entry.
+_WORTH_A_SEARCH = 200
 
 
 class Pattern:
@@ -108,6 +110,10 @@ def _choose_order(graph: sparse.csr_array) -> tuple[Array, Array]:
         counts = _count(graph, order, int(0.6 * (graph.nnz + size)))
         if counts is not None:
             return order, counts
+    if (crossed := _largest_factor_first(graph)) is not None:
+        counts = _count(graph, crossed, MAX_ENTRIES)
+        if counts is not None and _split(counts)[1] < _WORTH_A_SEARCH * graph.nnz:
+            return crossed, counts
     # Minimum degree is quadratic in the length of a row, so long rows go last without it.
     long = degree > max(16, min(10 * np.sqrt(size), 0.5 * size))
     short = np.flatnonzero(~long)
@@ -118,6 +124,20 @@ def _choose_order(graph: sparse.csr_array) -> tuple[Array, Array]:
     if counts is None:
         raise _too_large(size, MAX_ENTRIES)
     return order, counts
+
+
+def _largest_factor_first(graph: sparse.csr_array) -> Array | None:
+    """Put first the longest run of unconnected variables, if it leaves the rest nearly dense."""
+    size, degree = graph.shape[0], np.diff(graph.indptr)
+    index = np.arange(size)
+    earlier = np.where(graph.indices < np.repeat(index, degree), graph.indices, -1)
+    begins = np.maximum.accumulate(np.maximum.reduceat(earlier, graph.indptr[:-1])) + 1
+    end = (index - begins).argmax()
+    later = (index < begins[end]) | (index > end)
+    rest = np.flatnonzero(later)
+    run = np.flatnonzero(~later)
+    reached = (graph[rest[:: 1 + len(rest) // 40]][:, run] @ graph[run])[:, rest]
+    return np.lexsort((degree, later)) if 10 * reached.nnz > np.prod(reached.shape) else None
 
 
 def _minimum_degree(graph: sparse.csr_array) -> Array:
