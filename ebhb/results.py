@@ -23,7 +23,7 @@ from .marginal.laws import Law
 from .marginal.new_group import draw_new_group
 from .marginal.posterior import Posterior
 
-_MOST_BYTES_OF_DRAWS = 4e9
+MOST_BYTES_OF_DRAWS = 4e9
 
 
 @dataclass(frozen=True)
@@ -167,10 +167,10 @@ class Fit:
             )
         chains, draws = posterior.size[0], len(range(0, posterior.size[1], thin))
         elements = sum(prod(posterior.shapes[name]) for name in names)
-        if (size := 8 * chains * draws * elements) > _MOST_BYTES_OF_DRAWS:
+        if (size := 8 * chains * draws * elements) > MOST_BYTES_OF_DRAWS:
             raise ModelError(
                 f"{chains * draws:,} draws of {elements:,} values would take {size / 1e9:.1f} GB, "
-                f"and the limit is {_MOST_BYTES_OF_DRAWS / 1e9:.0f}. Use .mean, .sd and "
+                f"and the limit is {MOST_BYTES_OF_DRAWS / 1e9:.0f}. Use .mean, .sd and "
                 ".interval(), which need no draws, or .to_datatree(var_names=..., thin=...)."
             )
         values = {name: self._limit(name, x) for name, x in posterior.draws(names, thin).items()}

@@ -1,23 +1,52 @@
 """Samples a `Target` by the quickest kernel that suits it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
-from .draws import Draws, Settings
+import numpy as np
+
+from ..progress import progress
+from .draws import Draws, Settings, finished
 from .hamiltonian import pilot, run_hamiltonian
 from .nuts import run_nuts
 from .target import Target
-from .workers import run_chains
+from .workers import run_jobs
 
 
 def sample_target(target: Target, settings: Settings, acceptance: float) -> Draws:
-    """Sample on every core. `acceptance` is the rate at which NUTS aims, if it is needed."""
-    # The pilot also compiles what the density needs before any fork, and so once.
-    plan = pilot(target.fork(), settings)
+    """Sample on every core. `acceptance` is the rate at which NUTS aims, if it is needed.
 
-    def sample(chain: Settings, tick: Callable[[], None]) -> Draws:
+    Each chain has a seed of its own, so the number of cores does not matter. Ctrl-C returns the
+    draws made so far.
+    """
+
+    def sample(seed: int, tick: Callable[[], None]) -> Draws:
+        chain = replace(settings, chains=1, seed=seed)
         if plan is None:
             return run_nuts(target.fork(), chain, acceptance, tick)
         return run_hamiltonian(target.fork(), plan, chain, tick)
 
-    tuning = settings.tuning(target.tune) if plan is None else 0
-    return run_chains(sample, settings, tuning + settings.draws)
+    seeds = np.random.SeedSequence(settings.seed).generate_state(settings.chains).tolist()
+    # Whatever the density compiles is compiled before any fork, and so once.
+    target.fork().density(np.zeros(target.size))
+    plan = None if settings.nuts else pilot(target.fork(), settings)
+    steps = settings.draws + (settings.tuning(target.tune) if plan is None else 0)
+    with progress("Sampling", settings.chains * steps, settings.progressbar) as show:
+        jobs = [partial(sample, seed) for seed in seeds]
+        done = run_jobs(jobs, settings.cores, show, lambda x: x.interrupted)
+    return _joined([x for x in done if x is not None], settings)
+
+
+def _joined(done: Sequence[Draws], settings: Settings) -> Draws:
+    if not done:
+        raise KeyboardInterrupt
+    size = (len(done), settings.draws)
+    positions = np.full((*size, done[0].positions.shape[-1]), np.nan)
+    stats = {name: np.zeros(size, x.dtype) for name, x in done[0].stats.items()}
+    for chain, draws in enumerate(done):
+        length = draws.positions.shape[1]
+        positions[chain, :length] = draws.positions[0]
+        for name, values in draws.stats.items():
+            stats[name][chain, :length] = values[0]
+    return finished(positions, stats, settings, done[0].kernel)

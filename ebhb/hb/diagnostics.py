@@ -14,14 +14,17 @@ from scipy import special
 import ebhb
 
 from ..errors import DataError
+from ..marginal.threads import mapped
 from ..results import labels_along
 from . import symptoms
+from .mixing import COLUMNS, statistics
 
 CONVERGED, NOT_CONVERGED, CANNOT_TELL = "converged", "not converged", "cannot tell"
 
 MAX_RHAT, MIN_ESS = 1.01, 400  # Vehtari et al. (2021), Bayesian Analysis 16:667-718.
 _MIN_DRAWS = 8  # R-hat splits each chain, and needs four draws in each half.
-_MAX_RANKED = 2000  # Rank statistics cost milliseconds each.
+_MAX_RANKED = 2000  # Rank statistics cost half a millisecond each.
+_BATCH_CELLS = 60_000
 _HEAVY_TAIL = 0.5  # A Pareto tail of this shape or more has no variance.
 _ROWS_SHOWN = 12
 
@@ -162,27 +165,17 @@ def _tabulate(
     if count > _MAX_RANKED:
         effects = sorted(effects, key=lambda label: -_sluggishness(draws[label]))[:_MAX_RANKED]
     hypers = list(varying.index[varying["hyperparameter"]])
-    columns = ["q2.5", "q50", "q97.5", "mcse_mean", "ess_bulk", "ess_tail", "r_hat"]
-    found = [_statistics(draws[label]) for label in hypers + effects]
-    table = table.join(pd.DataFrame(found, hypers + effects, columns, dtype=float))
+    ranked, step = hypers + effects, 1 + _BATCH_CELLS // (chains * length)
+    batches = (ranked[i : i + step] for i in range(0, len(ranked), step))
+    found = mapped(lambda batch: statistics(np.array([draws[x] for x in batch])), batches)
+    table = table.join(pd.DataFrame([x for y in found for x in y], ranked, COLUMNS, dtype=float))
     table.loc[[label for label in hypers if _has_heavy_tail(draws[label])], "sd_reliable"] = False
 
     max_rhat, min_ess = _limits(table, chains, count)
     table["mixed"] = ~(table["r_hat"] > max_rhat)
     table["ok"] = table["mixed"] & ~(np.fmin(table["ess_bulk"], table["ess_tail"]) < min_ess)
     flags = ["ok", "mixed", "sd_reliable", "constant", "hyperparameter", "variable"]
-    return table[["mean", "sd", *columns, *flags]], draws
-
-
-def _statistics(x: np.ndarray) -> list[float]:
-    scale = np.ptp(x)  # ArviZ takes any range below 1e-15 for a constant, whatever the units.
-    return [
-        *np.quantile(x, [0.025, 0.5, 0.975]),
-        float(array_stats.mcse(x / scale)) * scale,
-        float(array_stats.ess(x, method="bulk")),
-        float(array_stats.ess(x, method="tail", prob=(0.05, 0.95))),
-        float(array_stats.rhat(x)) if len(x) > 1 else np.nan,
-    ]
+    return table[["mean", "sd", *COLUMNS, *flags]], draws
 
 
 def _sluggishness(x: np.ndarray) -> float:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ..errors import ConvergenceError, Declined, ModelError
 from ..hierarchy.hyper import batched
@@ -18,7 +19,7 @@ from ..marginal.contract import Marginal
 from ..marginal.describe import Hierarchy
 from ..marginal.posterior import Averaged, Drawn, ModelPosterior
 from ..marginal.threads import limited_to
-from ..results import seed_from
+from ..results import MOST_BYTES_OF_DRAWS, seed_from
 from .collapsed import sample_collapsed
 from .draws import Draws, Settings
 from .hyperpriors import with_hyperpriors
@@ -27,12 +28,11 @@ from .mode import Mode, posterior_mode
 from .result import HBFit
 from .support import support
 from .tails import Tails, is_improper, probe
-from .written import sample_written
+from .written import TUNE, sample_written
 
 SAMPLERS = ("collapsed", "joint", "pymc")
 _DRAWS = 1000
 _ATTEMPTS = 3
-_MOST_BYTES_OF_DRAWS = 8e9
 
 
 def fit(
@@ -110,7 +110,7 @@ def sample(
         raise ModelError(
             f"sampler={sampler!r} is not known. Choose from: auto, {', '.join(SAMPLERS)}."
         )
-    with np.errstate(all="ignore"), limited_to(settings.cores):
+    with np.errstate(all="ignore"), limited_to(settings.cores), threadpool_limits(1):
         run = _Run(structure, reported_names(structure, var_names), settings.seed)
         best = run.first(SAMPLERS if sampler == "auto" else (sampler,), settings)
         for attempt in range(1, _ATTEMPTS if sampler == "auto" else 1):
@@ -223,7 +223,8 @@ class _Run:
         return self._drawn(_natural(structure, draws.positions), settings.seed), draws
 
     def _pymc(self, settings: Settings) -> tuple[ModelPosterior, Draws]:
-        self._check_size(settings)
+        # PyMC's sampler holds the draws of its tuning too.
+        self._check_size(replace(settings, draws=settings.draws + settings.tuning(TUNE)))
         values, draws = sample_written(self.structure, settings)
         return self._drawn(values, settings.seed), draws
 
@@ -234,10 +235,10 @@ class _Run:
         return 8 * settings.chains * settings.draws * sum(x.size for x in self.structure.effects)
 
     def _check_size(self, settings: Settings) -> None:
-        if (size := self._bytes(settings)) > _MOST_BYTES_OF_DRAWS:
+        if (size := self._bytes(settings)) > MOST_BYTES_OF_DRAWS:
             raise ModelError(
                 f"Keeping {settings.chains * settings.draws:,} draws of every effect would "
-                f"take {size / 1e9:.0f} GB, and the limit is {_MOST_BYTES_OF_DRAWS / 1e9:.0f}. Ask "
+                f"take {size / 1e9:.1f} GB, and the limit is {MOST_BYTES_OF_DRAWS / 1e9:.0f}. Ask "
                 "for fewer draws, use sampler='collapsed' if it applies, or use ebhb.eb.fit."
             )
 

@@ -110,8 +110,6 @@ def pilot(target: Target, settings: Settings) -> Plan | None:
     rng, wanted = np.random.default_rng(settings.seed), settings.acceptance(0.88)
     plan = Plan(np.zeros(target.size), np.ones(target.size))
     x, leading = _start(target, plan, rng), slice(target.leading or target.size)
-    if settings.nuts:
-        return None
     for stage, length in enumerate(_PILOT):
         chain, step, rows = _Chain(target, plan, x, rng), plan.step, []
         for _ in range(length * (1 + 2 * settings.attempt)):

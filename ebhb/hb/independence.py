@@ -5,8 +5,9 @@ nearly independent draws for one value of the marginal each, and the values can 
 a time. Every move is accepted or rejected by the exact posterior.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from math import ceil
 
 import numpy as np
@@ -19,11 +20,13 @@ from ..progress import progress
 from .draws import Draws, Settings, finished
 from .mode import Mode
 from .proposal import Proposal
+from .workers import run_jobs
 
 _GOOD, _USABLE = 0.88, 0.25  # Importance-sampling efficiencies
 _LONGEST_STAY = 6  # In kept draws: how long a chain may expect to rest at its stickiest state.
-_CHUNK_MICROSECONDS = 100_000
+_CHUNK_MICROSECONDS, _WORTH_FORKING = 100_000, 400_000
 _WARM_UP = 25
+_FEW = 8  # Beyond this many hyperparameters, gradients teach a proposal more than values do.
 _SLIGHT, _CARE = 45, 6  # Below these microseconds a value, chains are thinned this much more.
 _DEAR = 300  # Microseconds a value, from which threads pay and trials are kept short.
 
@@ -32,16 +35,15 @@ def sample_independent(
     target: Tilted, mode: Mode, settings: Settings, most_thinning: int
 ) -> Draws | None:
     """Sample the posterior, or return None if no proposal is close enough to it."""
-    bounded = target.marginal.structure.hyper.bounded
+    bounded, rng = target.marginal.structure.hyper.bounded, np.random.default_rng(settings.seed)
+    mode = _centred(target, mode, rng) if len(bounded) > _FEW else mode
     order = np.argsort(~bounded, kind="stable")
     axes = np.empty_like(mode.axes)
     axes[order] = np.linalg.qr(mode.axes[order].T, mode="r").T
-    rng = np.random.default_rng(settings.seed)
 
     def weigh(proposal: Proposal, count: int, label: str) -> tuple[Array, Array, Array]:
         x, density = proposal.draw(count, rng)
-        with progress(label, count, settings.progressbar) as show:
-            values = _evaluate(target, mode.point + x @ axes.T, show)
+        values = _evaluate(target, mode.point + x @ axes.T, label, settings)
         return x, values, values - density
 
     proposal = _tuned(Proposal(len(order), int(bounded.sum())), weigh, target.cost)
@@ -54,6 +56,8 @@ def sample_independent(
     thin = 1
     # A chain rests at a state for about as many steps as its weight, so thin by the greatest.
     for _ in range(most_thinning):
+        if np.isnan(values).any():
+            break
         needed = _greatest_weight(log_weights) / _LONGEST_STAY
         if not needed <= most_thinning:
             return None
@@ -77,6 +81,21 @@ def sample_independent(
         "accepted": np.diff(kept, axis=1, prepend=-1) != 0,
     }
     return finished(positions, stats, settings, "independence Metropolis")
+
+
+def _centred(target: Tilted, mode: Mode, rng: np.random.Generator) -> Mode:
+    """Return the normal law whose gradients best match the posterior's, around the mode."""
+    size, fork = len(mode.point), target.fork()
+    x = rng.standard_normal((3 * size, size))
+    x = np.vstack([x, -x])
+    slopes = np.array([fork.value_and_gradient(mode.point + mode.axes @ z)[1] for z in x])
+    if not np.isfinite(slopes).all():
+        return mode
+    slopes = slopes @ mode.axes
+    precision = -np.linalg.lstsq(x, slopes)[0]
+    values, vectors = np.linalg.eigh((precision + precision.T) / 2)
+    root = vectors / np.sqrt(np.maximum(values, 0.25))
+    return Mode(mode.point + mode.axes @ root @ root.T @ slopes.mean(0), mode.axes @ root, True)
 
 
 def _tuned(proposal: Proposal, weigh: Callable, cost: float) -> Proposal | None:
@@ -113,21 +132,28 @@ def _greatest_weight(log_weights: Array) -> float:
     return float(len(log_weights) * special.softmax(log_weights).max())
 
 
-def _evaluate(target: Tilted, points: Array, show: Callable[[int], None]) -> Array:
+def _evaluate(target: Tilted, points: Array, label: str, settings: Settings) -> Array:
     """Return the target at `points`; after Ctrl-C, NaN for those that were not reached."""
     size = int(np.clip(_CHUNK_MICROSECONDS / target.cost, 4, 75 if target.cost > _DEAR else 1000))
-    values = np.full(len(points), np.nan)
+    values, starts = np.full(len(points), np.nan), range(0, len(points), size)
 
-    def work(start: int) -> Array:
-        # Each chunk starts from the same state, so the number of threads does not matter.
+    def work(start: int, tick: Callable[[], None] = lambda: None) -> Array:
+        tick()
+        # Each chunk starts from the same state, so the number of cores does not matter.
         return target.fork().values(points[start : start + size])
 
-    starts = range(0, len(points), size)
-    with suppress(KeyboardInterrupt):
-        chunks = mapped(work, starts) if target.cost > _DEAR else map(work, starts)
-        for start, chunk in zip(starts, chunks, strict=True):
-            values[start : start + size] = chunk
-            show(start + size)
+    with progress(label, len(starts), settings.progressbar) as show, suppress(KeyboardInterrupt):
+        chunks: Iterable[Array | None]
+        # A Gaussian marginal takes its points one by one, and holds the GIL.
+        if target.marginal.name == "gaussian" and target.cost * len(points) > _WORTH_FORKING:
+            chunks = run_jobs([partial(work, x) for x in starts], settings.cores, show)
+        else:
+            chunks = mapped(work, starts) if target.cost > _DEAR else map(work, starts)
+        for done, chunk in enumerate(chunks):
+            if chunk is None:
+                break
+            values[done * size : (done + 1) * size] = chunk
+            show(done + 1)
     return values
 
 

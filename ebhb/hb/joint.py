@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import ConvergenceError, Declined
 from ..hierarchy.operations import Array
 from ..hierarchy.structure import Structure
-from ..marginal.laplace.coordinates import Coordinates
+from ..marginal.laplace.coordinates import Coordinates, Frame
 from ..marginal.laplace.integrand import Integrand
 from ..marginal.laplace.integrand import Mode as NormalMode
 from ..marginal.laplace.marginal import Laplace, continuous_integrand
@@ -83,18 +83,24 @@ class Refactored(Joint):
     def __init__(self, coordinates: Coordinates, warp: Warp, region: Region):
         super().__init__(coordinates.integrand, warp, region)
         self._coordinates = coordinates
+        self._latest: tuple[bytes | None, Frame | None] = (None, None)
         self.cost = 2.7 * self.cost + self.integrand.pattern.work / 300
 
     def effects(self, point: Array, z: Array) -> Array:
-        frame = self._coordinates.at(self.integrand.coefficients(point))
+        frame = self._frame(point)
         return np.full(len(z), np.nan) if frame is None else frame.effects(z)
 
     def conditional(self, point: Array, z: Array) -> tuple[float, Array, Array]:
-        coefficients = self.integrand.coefficients
-        if (frame := self._coordinates.at(coefficients(point))) is None:
+        if (frame := self._frame(point)) is None:
             return -np.inf, np.zeros(len(point)), z
         value, in_c, in_z = frame.gradients(z)
-        return value, coefficients.pullback(point, in_c), in_z
+        return value, self.integrand.coefficients.pullback(point, in_c), in_z
+
+    def _frame(self, point: Array) -> Frame | None:
+        """Remember the latest, as a draw is mostly the last point that was tried."""
+        if self._latest[0] != point.tobytes():
+            self._latest = point.tobytes(), self._coordinates.at(self.integrand.coefficients(point))
+        return self._latest[1]
 
 
 class Rescaled(Joint):
@@ -183,6 +189,8 @@ def _from_laplace(laplace: Laplace, region: Region, attempt: int) -> Target:
 
 def _plain(structure: Structure) -> Target:
     integrand = continuous_integrand(structure)
+    if integrand.constraints:
+        raise Declined("a long sum of effects needs a Laplace fit, and this model has none")
     start = pooled_starts(structure, integrand)[0]
     mode = Mode(start, pooled_axes(structure, integrand, start), firm=False)
     return Plain(integrand, Warp(mode, structure.hyper.bounded), Region(structure.hyper, mode))

@@ -10,13 +10,13 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import pytensor.tensor as pt
-from arviz_stats.base import array_stats
 from scipy import special
 
 from ..hierarchy.hyper import batched, log_density
 from ..hierarchy.operations import Array
 from ..hierarchy.structure import Structure
 from ..marginal.posterior import Posterior
+from .mixing import effective_size
 from .parity import limits, sign_changes
 
 type Signs = Mapping[str, Array]
@@ -86,7 +86,7 @@ class Mirrors:
             moved = np.hstack([flat[name][:, sign < 0] for name, sign in signs.items()])
             side = np.sign(moved @ moved[0])
             flow = (side * special.expit(self._log_ratios(signs, flat))).reshape(chains, -1)
-            error = np.nan_to_num(array_stats.mcse(flow)) if flow.shape[1] > 8 else np.inf
+            error = flow.std() / np.sqrt(effective_size(flow[None])[0])
             if abs(flow.mean()) > _NEGLECTED + 4.5 * error:
                 neglected |= dict.fromkeys(signs)
         names = " and ".join(map(repr, neglected))

@@ -80,8 +80,10 @@ class Proposal:
 
 
 def _regression(features: Array, response: Array, weights: Array) -> Array:
-    root = np.sqrt(weights)
-    return np.linalg.lstsq(features * root[:, None], response * root)[0]
+    # LAPACK's least squares may never return from a number that is not finite.
+    rows = np.column_stack([features, response]) * np.sqrt(weights)[:, None]
+    rows = rows[np.isfinite(rows).all(1)]
+    return np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0]
 
 
 def _sinh_arcsinh(x: Array, weights: Array) -> Array:

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base import array_stats
 
 from ..hierarchy.operations import Array
 from ..hierarchy.reported import is_hyper, reported_names
@@ -19,6 +18,7 @@ from ..results import Fit, Layout, check_probability
 from .diagnostics import CANNOT_TELL, Diagnostics, check_draws
 from .draws import Draws
 from .hyperpriors import described
+from .mixing import effective_size
 from .tails import Tails
 
 _MOST_EFFECTS_JUDGED = 2_000
@@ -169,7 +169,7 @@ class HBFit(Fit):
         chains, length = self.posterior.size
         if isinstance(law, Sampled) and law.draws.shape[1] < _MOST_EFFECTS_JUDGED:
             draws = law.draws.T.reshape(law.draws.shape[1], chains, -1).astype(float)
-            return np.nan_to_num(array_stats.ess(draws, method="mean"), nan=chains * length)
+            return np.nan_to_num(effective_size(draws), nan=chains * length)
         sizes = self.diagnostics.table["ess_bulk"].dropna()
         size = min(sizes.min() if len(sizes) else np.inf, chains * length)
         if isinstance(law, Sampled):

@@ -5,6 +5,7 @@ until its profile is normal. Two scales that share one variance make a thin ridg
 angle in it, which is straightened first.
 """
 
+from bisect import bisect
 from collections.abc import Callable
 
 import numpy as np
@@ -89,9 +90,9 @@ class _Ridge:
     ):
         self._density, self._i, self._j = density, i, j
         along = path[:, i] - path[:, j]
-        self._ends = along[0], along[-1]
-        self._crest = interpolate.CubicSpline(along, path, bc_type="natural")
-        self._tangent = self._crest.derivative()
+        self._knots = along.tolist()
+        # Each piece's cubic, highest power first. SciPy would take ten times as long over one.
+        self._pieces = interpolate.CubicSpline(along, path, bc_type="natural").c.swapaxes(0, 1)
         self.centre = np.zeros(len(mode))
         self.centre[i] = mode[i] - mode[j]
         cross = covariance[i] - covariance[j]
@@ -116,9 +117,12 @@ class _Ridge:
 
     def __call__(self, q: Array) -> tuple[Array, Pullback]:
         i, j = self._i, self._j
-        inside = min(max(q[i], self._ends[0]), self._ends[1])
-        tangent = self._tangent(inside)
-        point = self._crest(inside) + (q[i] - inside) * tangent + q
+        inside = min(max(float(q[i]), self._knots[0]), self._knots[-1])
+        piece = bisect(self._knots, inside, hi=len(self._pieces)) - 1
+        t = inside - self._knots[piece]
+        powers = np.array([[t**3, t * t, t, 1.0], [3 * t * t, 2 * t, 1.0, 0.0]])
+        crest, tangent = powers.dot(self._pieces[piece])
+        point = crest + (q[i] - inside) * tangent + q
         point[i] += q[j] - q[i]
 
         def pullback(gradient: Array) -> Array:

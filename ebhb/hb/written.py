@@ -12,6 +12,7 @@ from ..hierarchy.structure import Structure
 from ..progress import is_watched
 from .draws import Draws, Settings, finished
 
+TUNE = 1000
 _STATS = {"depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth", "logp": "lp"}
 
 
@@ -32,7 +33,7 @@ def sample_written(structure: Structure, settings: Settings) -> tuple[dict[str, 
             warnings.simplefilter("ignore")
             trace = pm.sample(
                 settings.draws,
-                tune=settings.tuning(1000),
+                tune=settings.tuning(TUNE),
                 chains=settings.chains,
                 cores=min(settings.cores, settings.chains),
                 random_seed=settings.seed,

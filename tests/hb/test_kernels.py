@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 
 import arviz as az
 import numpy as np
@@ -15,7 +16,7 @@ from ebhb.hb.chains import sample_target
 from ebhb.hb.draws import Settings
 from ebhb.hb.hamiltonian import Plan, run_hamiltonian
 from ebhb.hb.target import Target
-from ebhb.hb.workers import run_chains
+from ebhb.hb.workers import run_jobs
 
 
 class Written(Target):
@@ -91,9 +92,30 @@ def test_an_interruption_keeps_the_draws_made(cores, nuts):
     assert not multiprocessing.active_children()
 
 
-def test_a_workers_error_reaches_the_caller():
-    def sample(chain, tick):
+def test_a_workers_error_ends_the_run():
+    def fail(tick):
         raise ConvergenceError("no start")
 
     with pytest.raises(ConvergenceError, match="no start"):
-        run_chains(sample, Settings(10, 10, 2, 2, 0), 20)
+        run_jobs([lambda tick: time.sleep(600), fail], 2, lambda steps: None)
+    assert not multiprocessing.active_children()
+
+
+def test_workers_end_with_their_parent():
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+
+    def job(tick):
+        sender.send(None)
+        time.sleep(60)
+
+    parent = context.Process(target=run_jobs, args=([job, job], 2, lambda steps: None))
+    parent.start()
+    sender.close()
+    receiver.recv(), receiver.recv()
+    parent.kill()
+    parent.join()
+    # The pipe closes only when every process that holds it has gone.
+    assert receiver.poll(30)
+    with pytest.raises(EOFError):
+        receiver.recv()
