@@ -48,7 +48,7 @@ class ByCases(Summed, Grouped):
         rows = sum(map(len, terms))
         if digits.max() > np.log2(min(_MOST_CASES, _MOST_ROWS / rows)):
             raise Declined(
-                f"the discrete effects of one group take 2^{digits.max():.1f} values together, and "
+                f"the discrete effects of one group take 2^{digits.max():.3g} values together, and "
                 f"the limit for {rows:,} rows is {min(_MOST_CASES, _MOST_ROWS // rows)}"
             )
         # Rows without effects make one more group, which has one case.

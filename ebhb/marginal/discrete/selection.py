@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
-from scipy import special
 
 from ...hierarchy.affine import NONE, Affine
 from ...hierarchy.effects import EffectSpace
@@ -19,12 +18,14 @@ from ..laws import Law, Normal
 from ..quadrature.layout import columns, touched
 from .base import Summed
 from .regression import recognise
+from .slabs import Components, from_all_subsets, from_some_subsets, normals
 from .specialise import law_of, specialised
 from .subsets import Subsets
 from .switched import Switched
 
 _BATCH = 1 << 15  # Subsets of all the points that are summed together.
-_LISTED = 4096  # Subsets, over all points, that make up the laws of the coefficients.
+_COMPONENTS = 4096  # Over all points, in the law of a coefficient.
+_ALL_SUBSETS = 1 << 21  # Over all points: beyond, a coefficient's law rests on only some.
 
 
 @dataclass
@@ -211,44 +212,16 @@ class Selection(Summed):
             )
         return found
 
-    def _slabs(self, state: _State, points: int) -> tuple[Array, Array, Array]:
-        """Return each slab coordinate as a mixture of normals, by state, component and column.
-
-        A component holds the other predictors' states. When those are too many to list, the
-        likeliest are kept and the rest are sampled evenly; each state's probability stays exact.
-        """
-        form, subsets = self.form, state.subsets
-        exact = subsets.gradients()[2].reshape(2, 1, -1)
-        if form.slabs is None:
-            return exact, exact, exact
-        a = np.array(state.scales)[:, None, :, 0]
-        if form.orthogonal:
-            (precision, linear), weights = state.products[0, :, None, :, 0], exact
-        else:
-            numbers, shares = _listed(subsets.shares[:, 0], max(256, _LISTED // points))
-            s, scale = state.products[:-1, :, 0], np.where(subsets.states(numbers), a[1], a[0])
-            scaled = scale[..., None] * s
-            inner = np.eye(len(s)) + scaled[..., :-1] * scale[:, None]
-            left = s - scaled[..., :-1].mT @ np.linalg.solve(inner, scaled)
-            # Taking a predictor's own prior back out leaves what the data say about it.
-            own = np.einsum("kjj->kj", left[..., :-1])
-            relief = np.einsum("kjj->kj", np.linalg.inv(inner))
-            precision, linear = own / relief, left[..., -1] / relief
-            depth = 1 + a**2 * precision
-            log = state.log_prior[:, None, :, 0] + (a**2 * linear**2 / depth - np.log(depth)) / 2
-            weights = special.softmax(log, axis=0) * shares[:, None]
-            weights *= np.nan_to_num(exact / weights.sum(1, keepdims=True))
-        depth = 1 + a**2 * precision
-        return weights, a * linear / depth, 1 / depth
-
-
-def _listed(shares: Array, count: int) -> tuple[Array, Array]:
-    """Return `count` subsets or fewer, with weights that stand for them all."""
-    if len(shares) <= count:
-        return np.arange(len(shares)), shares
-    top, rest = np.argpartition(shares, -count // 2)[-count // 2 :], shares.copy()
-    rest[top] = 0.0
-    total, others = rest.sum(), count - len(top)
-    sampled = np.searchsorted(np.cumsum(rest), (np.arange(others) + 0.5) / others * total)
-    numbers = np.append(top, np.minimum(sampled, len(shares) - 1))
-    return numbers, np.append(shares[top], np.full(others, total / others))
+    def _slabs(self, state: _State, points: int) -> Components:
+        """Return each slab coordinate's law at one of so many `points`."""
+        form, products = self.form, state.products[..., 0]
+        if form.slabs is None or form.orthogonal:
+            shares = state.subsets.gradients()[2].reshape(2, 1, -1)
+            if form.slabs is None:
+                return shares, shares, shares
+            return normals(shares, np.array(state.scales)[:, None, :, 0], *products[0, :, None])
+        given = products, np.array(state.scales)[..., 0], state.log_prior[..., 0]
+        count = max(256, _COMPONENTS // points)
+        if self._count > count and (points <= 2 or points * self._count <= _ALL_SUBSETS):
+            return from_all_subsets(*given, self._forced, count)
+        return from_some_subsets(*given, state.subsets, count)

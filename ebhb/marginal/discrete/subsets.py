@@ -62,6 +62,11 @@ class Subsets:
             in_prior[states, j], share = share.sum(1), share.sum(0)
         return in_s[:, :, 0], in_variance, in_prior
 
+    def last(self) -> tuple[Array, Array]:
+        """Return the last predictor's precision and linear term, in each subset of the others."""
+        _, pivot, row, _ = self._levels[-1]
+        return pivot.ravel(), row.ravel()
+
     def states(self, numbers: Array) -> Array:
         """Return the state of each predictor, along a new last axis, in the numbered subsets."""
         bits = np.arange(len(self._levels)) - self._forced

@@ -33,7 +33,6 @@ class Quadrature(Product):
 
     name = "quadrature"
     _last: tuple[bytes, list[Scores]] | None = None
-    _rough: "tuple[Quadrature, Climb] | None" = None
 
     def __init__(self, structure: Structure):
         super().__init__(structure)
@@ -66,23 +65,20 @@ class Quadrature(Product):
             last = self._last = point.tobytes(), super()._scores(point)
         return last[1]
 
-    def starts(self) -> list[Array]:
-        return self._starts
-
     @cached_property
-    def _starts(self) -> list[Array]:
-        """Where the integrals are dear, the maximum under a small rule, if that is a clear one."""
-        starts, bounded = super().starts(), self.structure.hyper.bounded
+    def _rough(self) -> tuple[Self, Climb] | None:
+        """The marginal under a small rule and its maximum, if that is much cheaper, and clear."""
         rough = self.using([_roughened(x) for x in self.integrals])
+        starts, bounded = np.array(super().starts()), self.structure.hyper.bounded
         if self.cost < max(CHEAP / 2, 2 * rough.cost) or not len(bounded):
-            return starts
-        best = np.nan_to_num(rough.values(np.array(starts)), nan=-np.inf).argmax()
+            return None
+        best = np.nan_to_num(rough.values(starts), nan=-np.inf).argmax()
         top = climb(rough, starts[best], bounded, 60, tolerance=1e-4)
         # A boundary or a ridge is told from how a climb drifts, so it must start from afar.
-        if not (top.converged and _is_clear(top.information, bounded)):
-            return starts
-        self._rough = rough, top
-        return [top.point]
+        return (rough, top) if top.converged and _is_clear(top.information, bounded) else None
+
+    def starts(self) -> list[Array]:
+        return super().starts() if self._rough is None else [self._rough[1].point]
 
     def information(self, point: Array) -> Array | None:
         if self.cost < CHEAP / 2:
