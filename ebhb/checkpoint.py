@@ -1,7 +1,6 @@
 """A file of finished replications, which survives the death of the process that writes it."""
 
 import json
-import os
 import sqlite3
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .errors import DataError
+from .files import FilePath
 from .hierarchy.operations import Array
-
-type FilePath = str | os.PathLike[str]
 
 _SIGNATURE = int.from_bytes(b"ebhb")
 _TABLES = f"""

@@ -13,8 +13,9 @@ import loky
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from .checkpoint import Checkpoint, FilePath, Outcome
+from .checkpoint import Checkpoint, Outcome
 from .errors import ModelError
+from .files import FilePath
 from .progress import progress
 from .results import seed_from
 from .workers import Job, leave_interrupts_to_parent, packed, work

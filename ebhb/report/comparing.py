@@ -16,10 +16,12 @@ from ..hb import fit as fit_hb
 from ..hierarchy.structure import Structure
 from ..marginal.mixture import Mixture
 from ..results import Fit, check_probability, seed_from
-from . import discoveries, findings, groups, html, pairing, tables, words
+from . import discoveries, findings, groups, html, pairing, words
 from .comparison import Comparison
 from .curves import ModelCurves
 from .evidence import Evidence
+from .group_table import group_rows
+from .hyper_table import hyper_rows
 
 
 def compare(
@@ -80,13 +82,8 @@ def compare(
     discoveries.check_rate(fdr)
     shared: dict[str, Any] = {"fixed": fixed, "effects": effects, "potentials": potentials}
     for_eb = {"estimator": estimator, "integration": integration}
-    for_hb: dict[str, Any] = {
-        "sampler": sampler,
-        "hyperpriors": hyperpriors,
-        "draws": draws,
-        "chains": chains,
-    }
-    for_hb |= {"tune": tune, "target_accept": target_accept}
+    for_hb: dict[str, Any] = {"sampler": sampler, "hyperpriors": hyperpriors, "draws": draws}
+    for_hb |= {"chains": chains, "tune": tune, "target_accept": target_accept}
     if isinstance(model, Fit) or hb_fit is not None:
         eb, hb = _given_fits(model, hb_fit, shared | for_eb | for_hb)
         seed = eb.random_seed if random_seed is None else seed_from(random_seed)
@@ -107,14 +104,11 @@ def compare(
     with np.errstate(all="ignore"):
         conditional = pairing.averaged(eb, hb, names)
         narrow_eb, narrow_hb = pairing.narrowed(eb, names), pairing.narrowed(hb, names)
-        rows, amount = tables.group_rows(
-            narrow_eb, narrow_hb, names, ci_prob, corrected, conditional
-        )
-        hyper = tables.hyper_rows(eb, hb, ci_prob)
+        rows, amount = group_rows(narrow_eb, narrow_hb, names, ci_prob, corrected, conditional)
+        hyper = hyper_rows(eb, hb, ci_prob)
         exact = "var_hyper" not in rows or all(
             isinstance(narrow_hb.posterior.law(x), Mixture) for x in names
         )
-        priors = [f"{name} ~ {text}" for name, text in hb.hyperpriors.items()]
         evidence = Evidence(
             rows=rows,
             hyper=hyper,
@@ -124,12 +118,7 @@ def compare(
             corrections=tuple(x for x in corrected if f"{x}_mass" in rows),
             approximate=() if exact else ("var_hyper", "var_plugin"),
             amount=amount,
-            model="\n".join(
-                [
-                    repr(hb.hierarchy),
-                    *(f"{'' if i else 'hyperpriors':<17}{x}" for i, x in enumerate(priors)),
-                ]
-            ),
+            model=_model(hb),
             settings=_settings(eb, hb),
         )
         judgement = findings.judge(eb, hb, evidence, notes)
@@ -168,12 +157,9 @@ def _corrected(
 ) -> tuple[dict[str, xr.Dataset], dict[str, str]]:
     """Return each correction's intervals, and what each ignores or why it gave none."""
     asked = [corrections] if isinstance(corrections, str) else corrections
+    usual = ["kass_steffey"] if names and pairing.is_parametric(eb) else []
     found, notes = {}, {}
-    for name in (
-        asked
-        if asked is not None
-        else ["kass_steffey"] * (bool(names) and pairing.is_parametric(eb))
-    ):
+    for name in usual if asked is None else asked:
         options = resampling if name in BOOTSTRAPS else {}
         try:
             found[name] = eb.interval(ci_prob, name, var_names=names, **options)
@@ -201,20 +187,28 @@ def _common_names(eb: EBFit, hb: HBFit, names: list[str], asked: Sequence[str] |
     return names
 
 
+def _model(hb: HBFit) -> str:
+    priors = enumerate(words.priors(hb.hyperpriors))
+    return "\n".join(
+        [repr(hb.hierarchy), *(f"{'' if i else 'hyperpriors':<17}{x}" for i, x in priors)]
+    )
+
+
 def _settings(eb: EBFit, hb: HBFit) -> dict[str, str]:
     chains, draws = hb.posterior.size
-    priors = ", ".join(f"{name} ~ {text}" for name, text in hb.hyperpriors.items())
-    fit = f"{eb.estimator} estimate" + f", {eb.integration} integration" * (
-        eb.integration != "none"
-    )
     sampling = f"{hb.sampler} sampler, {words.count(chains, 'chain')} of {draws:,} draws"
+    of_eb, of_hb = f"{eb.estimator} estimate", f"{sampling}, {hb.diagnostics.verdict}"
+    if eb.integration != "none":
+        of_eb += f", {eb.integration} integration"
+    if np.isfinite(eb.log_marginal):
+        of_eb += f", log marginal likelihood {eb.log_marginal:.2f}"
+    if hb.hyperpriors:
+        of_hb += f"; {words.shorten(', '.join(words.priors(hb.hyperpriors)), 300)}"
+    seeds = f"{hb.random_seed} for HB, {eb.random_seed} for EB"
     return {
-        "EB": fit
-        + f", log marginal likelihood {eb.log_marginal:.2f}" * bool(np.isfinite(eb.log_marginal)),
-        "HB": f"{sampling}, {hb.diagnostics.verdict}"
-        + f"; {words.shorten(priors, 300)}" * bool(priors),
+        "EB": of_eb,
+        "HB": of_hb,
         "kernel": hb.kernel,
-        "seed": str(hb.random_seed)
-        + f" for HB, {eb.random_seed} for EB" * (eb.random_seed != hb.random_seed),
+        "seed": str(hb.random_seed) if eb.random_seed == hb.random_seed else seeds,
         **html.versions(),
     }

@@ -8,10 +8,10 @@ import pandas as pd
 import ebhb
 
 from ..eb import EBFit
+from ..files import FilePath, write_csv
 from ..hb import HBFit
 from . import discoveries, text
 from .evidence import HYPER_DETAILS, Evidence
-from .files import FilePath, write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -164,13 +164,13 @@ class ModelCurves:
     @np.errstate(all="ignore")
     def density(self, label: str) -> xr.Dataset:
         position = int(np.argmax(self.rows.index == label))
+        row = self.rows.iloc[position]
         for name in self.hb.posterior.names:
             if position < (size := prod(self.hb.posterior.shapes[name])):
                 break
             position -= size
         curves: dict[str, object] = {}
         for side, fit in (("eb", self.eb), ("hb", self.hb)):
-            row = self.rows.iloc[np.argmax(self.rows.index == label)]
             if f"{side}_lower" not in row:
                 continue
             law = fit.posterior.law(name).take(np.array([position]))

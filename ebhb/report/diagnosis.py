@@ -5,12 +5,12 @@ import xarray as xr
 
 from ..eb import EBFit
 from ..errors import ModelError
+from ..files import FilePath
 from ..hb import HBFit
 from ..hb.diagnostics import CANNOT_TELL, CONVERGED, NOT_CONVERGED, Diagnostics, check_draws
 from . import html
 from .comparison import Comparison
 from .estimate_checks import check_estimate
-from .files import FilePath
 from .stored import StoredPosterior
 
 _HEADLINES = {

@@ -75,6 +75,11 @@ class Evidence:
         """The public columns of ``rows``."""
         return self.rows.drop(columns=list(DETAILS), errors="ignore")
 
+    @property
+    def noun(self) -> str:
+        """What a row is called: 30 groups with a level and a slope each are 60 effects."""
+        return "group" if len(self.rows["family"].cat.categories) <= 1 else "effect"
+
     def estimate(self, label: str) -> float:
         """Return EB's estimate of a hyperparameter, or NaN if it has none."""
         return self.hyper.get("eb_estimate", {}).get(label, float("nan"))

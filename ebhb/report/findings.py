@@ -49,9 +49,13 @@ def judge(eb: EBFit, hb: HBFit, evidence: Evidence, caveats: Mapping[str, str]) 
     failed = np.logical_or.reduce(list(failures.values()))
     facts = [*_boundaries(eb, evidence), *_discoveries(rows, evidence.fdr)]
     if failed.any():
-        which = f"{failed.sum():,} of the {len(rows):,} groups"
+        which = f"{failed.sum():,} of the {count(len(rows), evidence.noun)}"
         if failed.all():
-            which = f"all {len(rows):,} groups" if len(rows) > 1 else shorten(rows.index[0], 50)
+            which = (
+                f"all {len(rows):,} {evidence.noun}s"
+                if len(rows) > 1
+                else shorten(rows.index[0], 50)
+            )
         headline = f"EB falls short for {which}."
         causes = [*_cause(rows[failures.get("short", failed)]), *_hyperprior(hb, evidence.hyper)]
         facts += [
@@ -64,11 +68,14 @@ def judge(eb: EBFit, hb: HBFit, evidence: Evidence, caveats: Mapping[str, str]) 
     if (close := int((rows["gap"] > 1).sum())) > 0:
         headline = "EB is good enough, as far as these draws can tell."
         facts.append(
-            f"For {count(close, 'group')} the Monte Carlo error is too large to say which side "
+            f"For {count(close, evidence.noun)} the Monte Carlo error is too large to say which side "
             "of the tolerance EB is on. More draws would settle it."
         )
     else:
-        headline = "EB is good enough here: no group's answer differs from HB's enough to matter."
+        headline = (
+            f"EB is good enough here: no {evidence.noun}'s answer differs from HB's "
+            "enough to matter."
+        )
         facts.append(_agreement(evidence))
     return Judgement(GOOD_ENOUGH, (headline, *facts, *remarks))
 
@@ -82,7 +89,7 @@ def _against_no_prior(eb: EBFit, evidence: Evidence, remarks: Sequence[str]) -> 
             f"The form of the prior is not driving the answer: {eb.estimator} agrees with HB."
         )
         return Judgement(GOOD_ENOUGH, (headline, *remarks))
-    groups = count(len(rows), "group")
+    groups = count(len(rows), evidence.noun)
     headline = f"The {eb.estimator} and HB means differ for {differing:,} of the {groups}."
     advice = (
         f"As {eb.estimator} assumes no form for the prior, the model's form may be driving HB's "
@@ -141,9 +148,10 @@ def _failures(
     def chosen(kind: str) -> tuple[pd.DataFrame, str]:
         marked = rows[failures[kind]].sort_values("gap", ascending=False)
         if len(marked) == len(rows) > 1:
-            return marked, "every group"
+            return marked, f"every {evidence.noun}"
         worst = listing(marked.index[:3].tolist())
-        return marked, worst if len(marked) <= 3 else f"{len(marked):,} groups (worst: {worst})"
+        many = f"{count(len(marked), evidence.noun)} (worst: {worst})"
+        return marked, worst if len(marked) <= 3 else many
 
     if np.any(failures.get("short")):
         marked, which = chosen("short")

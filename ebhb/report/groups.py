@@ -1,4 +1,4 @@
-"""Which variables are the groups, and what each group's own data say."""
+"""Which variables are the groups, which share a scale, and where one is switched off."""
 
 from collections.abc import Sequence
 from math import prod
@@ -8,14 +8,11 @@ import pandas as pd
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
-from ..errors import Declined
 from ..hierarchy.operations import Array
 from ..hierarchy.reading import Free
 from ..hierarchy.reported import is_hyper, reported_names
 from ..hierarchy.source import to_numpy
 from ..hierarchy.structure import Structure
-from ..marginal.conjugate import Conjugate
-from ..marginal.contract import Marginal
 from ..results import Layout
 
 _MOST_COLUMNS = 4  # A matrix this narrow has columns that mean different things.
@@ -38,7 +35,7 @@ def group_names(structure: Structure, var_names: Sequence[str] | None = None) ->
         if name not in reading.free and x.dtype.startswith("float")
     }
     chosen = {name: name for name in effects}
-    for effect in filter(lambda x: x.discrete or is_offset(structure, x), structure.effects):
+    for effect in filter(lambda x: x.discrete or _is_offset(structure, x), structure.effects):
         for name, used in parents.items():
             if (
                 effect.name not in used
@@ -67,14 +64,14 @@ def _is_centring(structure: Structure, effect: Free, expression: Variable) -> bo
     reached = set(ancestors(rows, blockers=[expression]))
     if expression not in reached or effect.symbol in reached:
         return False
-    values = _arbitrary(structure, expression)
+    values = arbitrary_values(structure, expression)
     function = to_numpy(list(values), [expression])
     raised = values | {effect.symbol: values[effect.symbol] + 1}
     before, after = (function(*x.values())[0] for x in (values, raised))
     return bool(np.ptp(before) > 0 and np.allclose(before, after, rtol=1e-12, atol=1e-12))
 
 
-def _arbitrary(structure: Structure, expression: Variable) -> dict[Variable, Array]:
+def arbitrary_values(structure: Structure, expression: Variable) -> dict[Variable, Array]:
     """Return values for the variables in an expression, inside any usual support."""
     rng, symbols = np.random.default_rng(0), structure.graph.symbols(expression)
     return {
@@ -84,7 +81,7 @@ def _arbitrary(structure: Structure, expression: Variable) -> dict[Variable, Arr
     }
 
 
-def is_offset(structure: Structure, effect: Free) -> bool:
+def _is_offset(structure: Structure, effect: Free) -> bool:
     """Tell whether an effect's prior is written without hyperparameters, fixed or free."""
     if effect.discrete or structure.reading.parents(effect.rv):
         return False
@@ -106,70 +103,6 @@ def families(layout: Layout, names: Sequence[str]) -> pd.Categorical:
             position = np.indices(shape)[axis].ravel()
         codes.append(np.array([known.setdefault(x, len(known)) for x in own])[position])
     return pd.Categorical.from_codes(np.concatenate(codes), list(known))
-
-
-def own_data(
-    structure: Structure, marginal: Marginal | None, point: Array, name: str
-) -> tuple[Array | float, Array | float, str]:
-    """Return a variable's raw estimates, how much data each rests on, and of what; or NaN."""
-    expression = structure.reading.reported[name]
-    if isinstance(marginal, Conjugate):
-        theta, amount, unit = marginal.unpooled(point)
-        space, hyper = marginal.space, structure.hyper
-        if (coordinates := _coordinates(marginal, name)) is None:
-            return np.nan, np.nan, ""
-        inputs = [*(x.symbol for x in hyper.variables), *space.symbols.values()]
-        values = [*hyper.natural(point).values(), *space.split(theta).values()]
-        raw = np.ravel(to_numpy(inputs, [space.express(expression)])(*values)[0])
-        return np.where(np.isfinite(raw), raw, np.nan), amount[coordinates], unit
-    for observation in structure.observations:
-        if observation.family == "Normal" and _are_equal(
-            structure, observation.parameters[0], expression
-        ):
-            return observation.value.ravel(), np.nan, ""
-    if marginal is None or marginal.space.size > 2 * structure.rows:
-        return np.nan, np.nan, ""
-    if (coordinates := _coordinates(marginal, name)) is None:
-        return np.nan, np.nan, ""
-    return np.nan, _rows_using(structure)[coordinates], "rows of data"
-
-
-def _are_equal(structure: Structure, first: Variable, second: Variable) -> bool:
-    """Tell whether two expressions agree, element by element, at arbitrary values."""
-    graph = structure.graph
-    if graph.size(first) != graph.size(second) or graph.symbols(first) != graph.symbols(second):
-        return False
-    values = _arbitrary(structure, first)
-    results = to_numpy(list(values), [first, second])(*values.values())
-    return np.array_equal(np.ravel(results[0]), np.ravel(results[1]))
-
-
-def _coordinates(marginal: Marginal, name: str) -> Array | None:
-    """Return, for each element of a variable, the last coordinate of θ that it depends on."""
-    try:
-        term = marginal.space.elementwise(name, marginal.structure.reading.reported[name])
-    except Declined:
-        return None
-    last = np.full(len(term), -1)
-    for predictor in term.predictors:
-        rows, effects, _ = predictor.slopes()
-        np.maximum.at(last, rows, effects)
-    return last if (last >= 0).all() else None
-
-
-def _rows_using(structure: Structure) -> Array:
-    """Count the observed rows that each coordinate of θ enters."""
-    size = structure.space().size
-    try:
-        terms = structure.likelihood_terms
-    except Declined:
-        return np.full(size, np.nan)
-    counts: dict[str, Array] = {}
-    for term in terms:
-        for predictor in term.predictors:
-            used = np.bincount(predictor.slopes()[1], minlength=size)
-            counts[term.source] = np.maximum(counts.get(term.source, 0), used)
-    return sum(counts.values(), np.zeros(size))
 
 
 def null_value(structure: Structure, name: str) -> float | None:

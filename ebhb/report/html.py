@@ -6,8 +6,8 @@ from platform import python_version
 
 import jinja2
 
+from ..files import FilePath, replacing
 from . import words
-from .files import FilePath, replacing
 
 
 def render(template: str, path: FilePath | None = None, **context: object) -> str:

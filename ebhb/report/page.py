@@ -2,10 +2,10 @@
 
 import pandas as pd
 
+from ..files import FilePath
 from ..results import Fit
 from . import diagnosis, html, pairing, selection, words
 from .comparison import Comparison
-from .files import FilePath
 from .findings import GOOD_ENOUGH, NOT_GOOD_ENOUGH
 
 _PAGE_ROWS, _NOTEBOOK_ROWS, _LONGEST_LABEL = 1000, 20, 200
@@ -66,7 +66,7 @@ def comparison_html(report: Comparison) -> str:
         "notebook.html",
         headline=report.findings[0],
         sentences=report.findings[1:],
-        tables=[(note, table), _clipped(report.hyper_table, _NOTEBOOK_ROWS)[::-1]],
+        tables=[(note, table), _clipped(report.hyper_table, _NOTEBOOK_ROWS)],
     )
 
 
@@ -79,7 +79,7 @@ def fit_html(fit: Fit) -> str:
         headline=headline,
         sentences=(),
         text=rest,
-        tables=[_clipped(table, _NOTEBOOK_ROWS)[::-1]],
+        tables=[_clipped(table, _NOTEBOOK_ROWS)],
     )
 
 
@@ -87,10 +87,11 @@ def _shown(report: Comparison, most: int) -> tuple[pd.DataFrame, str]:
     table = report.table
     note = f"Intervals are equal-tailed, with probability {words.level(report.ci_prob)}."
     if len(table) > most:
-        note = f"The {most:,} of {len(table):,} groups in which EB and HB differ most. {note}"
+        total = words.count(len(table), report.evidence.noun)
+        note = f"The {most:,} of {total} in which EB and HB differ most. {note}"
         table = table.iloc[selection.worst(report.evidence.rows, most)]
     return table.rename(lambda label: words.shorten(label, _LONGEST_LABEL)), note
 
 
-def _clipped(table: pd.DataFrame, most: int) -> tuple[pd.DataFrame, str]:
-    return table.head(most), f"The first {most} of {len(table):,} rows." * (len(table) > most)
+def _clipped(table: pd.DataFrame, most: int) -> tuple[str, pd.DataFrame]:
+    return f"The first {most} of {len(table):,} rows." * (len(table) > most), table.head(most)

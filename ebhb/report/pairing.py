@@ -2,11 +2,12 @@
 
 import copy
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 
@@ -15,6 +16,8 @@ from ..eb.nonparametric import NonparametricFit
 from ..errors import DataError, Declined, ModelError
 from ..hb import HBFit
 from ..hb.support import sigma_points, support
+from ..hierarchy.graph import constant
+from ..hierarchy.hyper import batched, log_density
 from ..hierarchy.operations import Array
 from ..hierarchy.structure import Structure
 from ..marginal.choose import choose
@@ -64,6 +67,18 @@ def hyper_values(hb: HBFit) -> dict[str, Array]:
         return hyper.natural(posterior.sample.reshape(prod(posterior.size), -1))
     assert isinstance(posterior, Drawn)
     return {x.name: posterior.values[x.name].reshape(-1, *x.shape) for x in hyper.variables}
+
+
+def log_hyperprior(structure: Structure, values: Mapping[str, Array]) -> Array:
+    """Return the log hyperprior at `hyper_values`, on the scale that it is written on."""
+    if not (variables := structure.hyper.variables):
+        return np.zeros(1)
+    terms = [log_density(structure.graph, x.rv, x.symbol) for x in variables]
+    terms += structure.hyper.potentials
+    total = pt.add(constant(0.0), constant(0.0), *(x.sum() for x in terms))
+    (found,) = batched([x.symbol for x in variables], [total])(*(values[x.name] for x in variables))
+    count = len(values[variables[0].name])
+    return np.broadcast_to(np.where(np.isnan(found), -np.inf, found), count)
 
 
 def averaged(eb: EBFit, hb: HBFit, names: Sequence[str]) -> Averaged | None:

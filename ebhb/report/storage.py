@@ -20,6 +20,7 @@ import ebhb
 from ..eb import EBFit
 from ..eb.nonparametric import NonparametricFit
 from ..errors import DataError
+from ..files import FilePath, replacing
 from ..hb import HBFit
 from ..hb.diagnostics import Diagnostics
 from ..marginal.describe import Hierarchy
@@ -28,7 +29,6 @@ from . import pairing, selection
 from .comparison import Comparison
 from .diagnosis import diagnose
 from .evidence import Evidence
-from .files import FilePath, replacing
 from .stored import StoredCurves, StoredLaw, StoredPosterior
 
 FORMAT = 1

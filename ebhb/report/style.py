@@ -29,6 +29,8 @@ _RC: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.titlelocation": "left",
     "axes.titlesize": 11,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "figure.facecolor": "white",
     "font.size": 10.5,
     "legend.frameon": False,
@@ -82,6 +84,10 @@ def encode(figure: Figure) -> str:
     """Return a figure as the data address of an SVG image. Call it inside `styled`."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        # Left to itself, savefig draws the whole figure once more, only to lay it out.
+        if (engine := figure.get_layout_engine()) is not None:
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 

@@ -42,9 +42,7 @@ def _groups(evidence: Evidence) -> str:
         "eb_mass": (("EB", "mass"), lambda x: words.percent(x, 1)),
     }
     if "hb_null" in shown:
-        formats = {
-            f"{x}_null": (("null", x.upper()), lambda p: words.percent(p)) for x in ("eb", "hb")
-        }
+        formats = {f"{x}_null": (("null", x.upper()), words.percent) for x in ("eb", "hb")}
     formats = {name: entry for name, entry in formats.items() if name in shown}
     columns |= {title: [style(x) for x in shown[name]] for name, (title, style) in formats.items()}
     if "eb_mass" in formats:
@@ -60,7 +58,7 @@ def _groups(evidence: Evidence) -> str:
     }
     return "\n".join(
         [
-            f"Over all {len(rows):,} groups:",
+            f"Over all {len(rows):,} {evidence.noun}s:",
             _aligned(summarised, summary),
             f"\nThe {len(shown)} in which EB and HB differ most (.table has all):",
             table,

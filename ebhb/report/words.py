@@ -1,7 +1,7 @@
 """Numbers and labels as they appear in sentences and tables."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -33,11 +33,9 @@ def percent(share: float, decimals: int = 0) -> str:
     if math.isnan(share):
         return "-"
     text = f"{share:.{decimals}%}"
-    return (
-        f">{1 - 10.0 ** -(decimals + 2):.{decimals}%}"
-        if "100" in text and share < 1 - 1e-9
-        else text
-    )
+    if "100" in text and share < 1 - 1e-9:
+        return f">{1 - 10.0 ** -(decimals + 2):.{decimals}%}"
+    return text
 
 
 def level(ci_prob: float) -> str:
@@ -74,6 +72,11 @@ def listing(labels: Sequence[str], most: int = 4) -> str:
 def element(label: str) -> str:
     """Return what is inside the brackets of ``theta[A]``, or a scalar's whole name."""
     return label[label.index("[") + 1 : -1] if "[" in label and label.endswith("]") else label
+
+
+def priors(hyperpriors: Mapping[str, str]) -> list[str]:
+    """Return "tau ~ HalfCauchy(5)" for each hyperparameter."""
+    return [f"{name} ~ {text}" for name, text in hyperpriors.items()]
 
 
 def method(name: str) -> str:

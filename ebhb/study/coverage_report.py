@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ..checkpoint import FilePath
+from ..files import FilePath
 from ..report import html, words
 from ..report.text import fill
 from ..report.tolerances import least_mass
@@ -125,7 +125,7 @@ def _headline(study: "Coverage") -> str:
 def _facts(study: "Coverage") -> dict[str, str]:
     facts = {
         "truth": ", ".join(f"{name} = {x}" for name, x in study.truth.items()),
-        "hyperpriors": ", ".join(f"{name} ~ {x}" for name, x in study.hyperpriors.items()),
+        "hyperpriors": ", ".join(words.priors(study.hyperpriors)),
         "random_seed": str(study.random_seed),
     }
     return {name: value for name, value in facts.items() if value}

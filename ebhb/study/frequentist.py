@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import eb
-from ..checkpoint import FilePath
 from ..errors import ModelError
+from ..files import FilePath
 from ..hb.hyperpriors import described, with_hyperpriors
 from ..hb.mode import posterior_mode
 from ..hb.tails import is_improper, probe

@@ -128,7 +128,7 @@ def sensitivity(
         posterior, k = None, np.nan
         if base is not None and base.diagnostics.ok and not refit:
             with np.errstate(all="ignore"):
-                posterior, k, _ = reweighted(base, own, groups)
+                posterior, k = reweighted(base, own, groups)
         made[label] = ("sampled" if posterior is None else "reweighted", k)
         if posterior is None:
             try:

@@ -104,7 +104,7 @@ def text(study: "Sensitivity") -> str:
         f"{words.level(study.ci_prob)} intervals that changed sides of the reference."
     )
     priors = [
-        fill(", ".join(f"{name} ~ {x}" for name, x in own.items()), f"{words.shorten(label, 30)}: ")
+        fill(", ".join(words.priors(own)), f"{words.shorten(label, 30)}: ")
         for label, own in study.hyperpriors.items()
     ]
     blocks = [fill(headline), f"{table}\n{fill(note)}", "\n".join(fill(x, "- ") for x in rest)]

@@ -3,18 +3,15 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pytensor.tensor as pt
 
 from ..hb.mode import posterior_mode
 from ..hb.result import HBFit
 from ..hb.support import support
 from ..hb.tails import is_improper
-from ..hierarchy.graph import constant
-from ..hierarchy.hyper import batched, log_density
 from ..hierarchy.operations import Array
 from ..hierarchy.structure import Structure
 from ..marginal.posterior import Averaged, Drawn, Posterior
-from ..report.pairing import hyper_values
+from ..report.pairing import hyper_values, log_hyperprior
 from .lattice import resampled
 from .trial import exact_marginal
 from .weights import GOOD_K, smoothed
@@ -25,36 +22,25 @@ _PROBES = 300
 
 def reweighted(
     fit: HBFit, other: Structure, names: Sequence[str]
-) -> tuple[Posterior | None, float, float]:
-    """Return the posterior under `other`'s hyperpriors, the Pareto k, and the share of draws kept.
+) -> tuple[Posterior | None, float]:
+    """Return the posterior under `other`'s hyperpriors, and the Pareto k.
 
     The posterior is None if the model must be fitted again.
     """
     structure, base = fit.model("sensitivity"), fit.posterior
     values = hyper_values(fit)
-    logs, k = smoothed(_log_prior(other, values) - _log_prior(structure, values))
+    logs, k = smoothed(log_hyperprior(other, values) - log_hyperprior(structure, values))
     weights = np.exp(logs)
     share = float(1 / (weights @ weights) / len(weights))
     if k > GOOD_K or share < _LEAST_SHARE or not _reaches(structure, other, values, weights):
-        return None, k, share
+        return None, k
     chosen = resampled(weights, len(weights))
     if isinstance(base, Averaged):
         sample = base.sample.reshape(len(weights), -1)[chosen].reshape(base.sample.shape)
-        return Averaged(base.marginal, names, sample, base.seed, support), k, share
+        return Averaged(base.marginal, names, sample, base.seed, support), k
     assert isinstance(base, Drawn)
     at = np.divmod(chosen.reshape(base.size), base.size[1])
-    return Drawn(structure, names, {x: v[at] for x, v in base.values.items()}, base.seed), k, share
-
-
-def _log_prior(structure: Structure, values: Mapping[str, Array]) -> Array:
-    """Return the log hyperprior on the natural scale, which two hyperpriors have in common."""
-    variables = structure.hyper.variables
-    terms = [log_density(structure.graph, x.rv, x.symbol) for x in variables]
-    terms += structure.hyper.potentials
-    total = pt.add(constant(0.0), constant(0.0), *(x.sum() for x in terms))
-    (found,) = batched([x.symbol for x in variables], [total])(*(values[x.name] for x in variables))
-    count = len(values[variables[0].name])
-    return np.broadcast_to(np.where(np.isnan(found), -np.inf, found), count)
+    return Drawn(structure, names, {x: v[at] for x, v in base.values.items()}, base.seed), k
 
 
 def _reaches(
@@ -73,7 +59,9 @@ def _reaches(
     centre, spread = draws.mean(0), np.maximum(draws.std(0), hyper.bounded)
     noise = rng.standard_normal((_PROBES, hyper.size))
     probes = hyper.natural(centre + spread * np.geomspace(1, 5, _PROBES)[:, None] * noise)
-    if (np.isfinite(_log_prior(other, probes)) & np.isinf(_log_prior(structure, probes))).any():
+    if (
+        np.isfinite(log_hyperprior(other, probes)) & np.isinf(log_hyperprior(structure, probes))
+    ).any():
         return False
     if (marginal := exact_marginal(other)) is None:
         return True

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ..checkpoint import FilePath, Outcome
+from ..checkpoint import Outcome
 from ..eb.limits import flushed
+from ..files import FilePath
 from ..hierarchy.operations import Array
 from ..report import words
 from ..results import Layout

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ...checkpoint import FilePath, Outcome
+from ...checkpoint import Outcome
 from ...errors import ConvergenceError, DataError, Declined, Error, ModelError
+from ...files import FilePath
 from ...hierarchy.operations import Array
 from ...hierarchy.simulation import Simulator
 from ...hierarchy.structure import Structure

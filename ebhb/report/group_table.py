@@ -1,4 +1,4 @@
-"""The numbers of a comparison: a row for each group, and one for each hyperparameter."""
+"""A row for each group: its two posteriors, and how they differ."""
 
 from collections.abc import Mapping, Sequence
 from math import prod
@@ -10,18 +10,22 @@ from scipy import linalg, special, stats
 
 from ..eb import EBFit
 from ..hb import HBFit
-from ..hierarchy.graph import constant
-from ..hierarchy.hyper import log_density
 from ..hierarchy.operations import Array
 from ..marginal.laws import Law, Sampled
 from ..marginal.mixture import Mixture
 from ..marginal.posterior import Averaged
 from . import groups, pairing, tolerances
+from .own_data import own_data
 
 type Columns = dict[str, Array]
 
 _ROUNDING = 1e-13
 _OF_INTERVALS = ("eb_lower", "eb_upper", "width_ratio", "eb_mass")
+_REQUIRED = [
+    *(f"{fit}_{x}" for fit in ("eb", "hb") for x in ("mean", "sd", "lower", "upper")),
+    *("shift", "width_ratio", "eb_mass", "eb_mass_mcse", "shift_mcse", "width_ratio_mcse"),
+    *("var_hyper", "var_plugin", "raw", "amount"),
+]
 
 
 def group_rows(
@@ -46,7 +50,7 @@ def group_rows(
             if name in interval:
                 columns |= _corrected(hb, name, correction, interval, columns)
         columns |= _null_probabilities(eb, hb, name)
-        columns["raw"], columns["amount"], unit = _own_data(eb, hb, name)
+        columns["raw"], columns["amount"], unit = own_data(eb, hb, name)
         units.add(unit)
         parts.append(pd.DataFrame(columns, hb.layout.labels(name), copy=False))
     parts = parts or [pd.DataFrame(columns=_REQUIRED, dtype=float)]
@@ -63,17 +67,10 @@ def group_rows(
     return rows, "HB precision of the effect"
 
 
-_REQUIRED = [
-    *(f"{fit}_{x}" for fit in ("eb", "hb") for x in ("mean", "sd", "lower", "upper")),
-    *("shift", "width_ratio", "eb_mass", "eb_mass_mcse", "shift_mcse", "width_ratio_mcse"),
-    *("var_hyper", "var_plugin", "raw", "amount"),
-]
-
-
 def _posteriors(eb: EBFit, hb: HBFit, name: str, intervals: Mapping[str, xr.Dataset]) -> Columns:
     c: Columns = {}
     for side, fit in (("eb", eb), ("hb", hb)):
-        c[f"{side}_mean"], c[f"{side}_sd"] = _flat(fit.mean, name), _flat(fit.sd, name)
+        c[f"{side}_mean"], c[f"{side}_sd"] = flat(fit.mean, name), flat(fit.sd, name)
         c[f"{side}_lower"], c[f"{side}_upper"] = _ends(intervals[side], name)
     # What the data settle, such as that a site with a sighting is occupied, differs by rounding.
     rounding = _ROUNDING * np.abs(c["hb_mean"])
@@ -89,11 +86,11 @@ def _posteriors(eb: EBFit, hb: HBFit, name: str, intervals: Mapping[str, xr.Data
     noise = 1 / len(law.draws) if isinstance(law, Sampled) else 0.0
     c["eb_mass"] = np.where(settled, 1.0, _probability(mass))
     c["eb_mass_mcse"] = np.sqrt(error**2 + noise * np.abs(mass * (1 - mass)))
-    c["shift_mcse"] = np.sqrt(_ratio(_flat(hb.mcse, name), c["hb_sd"], 0.0) ** 2 + noise)
+    c["shift_mcse"] = np.sqrt(_ratio(flat(hb.mcse, name), c["hb_sd"], 0.0) ** 2 + noise)
     if isinstance(hb.posterior.law(name), Sampled):  # Draws that never vary measure no sd.
         c["shift_mcse"][(c["hb_sd"] == 0) & ~settled] = np.inf
     # A width is a little noisier than an sd: by 1.35 for a normal's 95% interval.
-    relative = 1.35 * np.sqrt(_ratio(_flat(hb.mcse_sd, name), c["hb_sd"], 0.0) ** 2 + noise / 2)
+    relative = 1.35 * np.sqrt(_ratio(flat(hb.mcse_sd, name), c["hb_sd"], 0.0) ** 2 + noise / 2)
     c["width_ratio_mcse"] = c["width_ratio"] * relative
     return c
 
@@ -112,7 +109,7 @@ def _explained(hb: HBFit, name: str) -> Array:
     law, values = hb.posterior.law(name), pairing.hyper_values(hb)
     if not values:
         return np.zeros_like(law.var)
-    z = _scores(np.concatenate([x.reshape(len(x), -1) for x in values.values()], axis=1))
+    z = normal_scores(np.concatenate([x.reshape(len(x), -1) for x in values.values()], axis=1))
     pairs = np.triu_indices(z.shape[1] if z.shape[1] <= 8 else 0, 1)
     design = np.column_stack([z, z**2, z**3, z[:, pairs[0]] * z[:, pairs[1]]])
     if not isinstance(law, Sampled) or len(law.draws) != len(z) or 10 * design.shape[1] > len(z):
@@ -123,7 +120,8 @@ def _explained(hb: HBFit, name: str) -> Array:
     return np.clip((explained - by_chance * law.var) / (1 - by_chance), 0.0, law.var)
 
 
-def _scores(draws: Array) -> Array:
+def normal_scores(draws: Array) -> Array:
+    """Return the normal scores of the ranks in each column."""
     return special.ndtri((stats.rankdata(draws, axis=0) - 0.5) / len(draws))
 
 
@@ -149,84 +147,8 @@ def _null_probabilities(eb: EBFit, hb: HBFit, name: str) -> Columns:
     return {"eb_null": null[0], "hb_null": null[1], "hb_null_mcse": error}
 
 
-def _own_data(eb: EBFit, hb: HBFit, name: str) -> tuple:
-    if pairing.is_parametric(eb):
-        marginal, optimum = eb.fitted("compare")
-        return groups.own_data(marginal.structure, marginal, optimum.near, name)
-    structure = hb.model("compare")
-    typical = {x: np.median(draws, 0) for x, draws in pairing.hyper_values(hb).items()}
-    return groups.own_data(structure, hb.marginal, structure.hyper.point(typical), name)
-
-
-def hyper_rows(eb: EBFit, hb: HBFit, ci_prob: float) -> pd.DataFrame:
-    """Return each hyperparameter's estimate beside its posterior, Deterministics included."""
-    posterior, structure = hb.hyper_draws["posterior"], hb.model("compare")
-    shared = pairing.is_parametric(eb) or any(name in eb.hyper for name in posterior.data_vars)
-    log_prior, judged = _log_hyperprior(hb), hb.diagnostics.table
-    parts = []
-    for name in map(str, posterior.data_vars):
-        labels = hb.layout.labels(name)
-        draws = posterior[name].to_numpy().reshape(len(log_prior), len(labels)).astype(float)
-        estimate = error = np.full(len(labels), np.nan)
-        if shared and name in eb.hyper and eb.hyper[name].size == len(labels):
-            estimate, error = _flat(eb.hyper, name), _flat(eb.hyper_se, name)
-        lower, median, upper = np.quantile(
-            draws, [(1 - ci_prob) / 2, 0.5, (1 + ci_prob) / 2], axis=0
-        )
-        columns = {"eb_estimate": estimate, "eb_se": error} if shared else {}
-        columns |= {"hb_mean": draws.mean(0), "hb_sd": draws.std(0, ddof=1), "hb_median": median}
-        columns |= {"hb_lower": lower, "hb_upper": upper}
-        part = pd.DataFrame(columns, labels)
-        if shared:
-            part["at_boundary"] = np.isnan(error) & (
-                name in eb.at_boundary or (estimate == 0) | np.isinf(estimate)
-            )
-        part["sd_reliable"] = ~part.index.isin(judged.index[~judged["sd_reliable"]])
-        part["fixed"] = name in structure.fixed
-        part["variable"], part["free"] = name, name in structure.hyper.slices
-        part["offset"], part["pull"] = _offset_and_pull(draws, estimate, log_prior)
-        varies = np.ptp(draws, axis=0) > 1e-12 * np.abs(median)
-        parts.append(part[varies | (name in structure.fixed)])
-    if not parts:
-        return pd.DataFrame(columns=["variable", "free", "basic", "repeated"])
-    table = pd.concat(parts)
-    # The entries of a Cholesky factor mean little, so its sds and correlations stand in for it.
-    packed = {x.name for x in structure.hyper.variables if x.family == "LKJCholeskyCov"}
-    reading = structure.reading
-    of_packed = [
-        x for x in map(str, posterior.data_vars) if {*reading.parents(reading.reported[x])} & packed
-    ]
-    entries = table["variable"].isin(packed).to_numpy()
-    rounded = table[["hb_mean", "hb_sd", "hb_median"]].astype(np.float32)
-    copies = rounded.duplicated(keep="last") & ~table["free"]
-    table["repeated"] = entries | (copies & (table["hb_sd"] > 0))
-    table["basic"] = ~table["repeated"] & (table["free"] | table["variable"].isin(of_packed))
-    return table
-
-
-def _log_hyperprior(hb: HBFit) -> Array:
-    """Return the log density of the hyperprior at each draw, on the scale that it is written on."""
-    structure = hb.model("compare")
-    hyper, graph = structure.hyper, structure.graph
-    terms = [log_density(graph, x.rv, x.symbol) for x in hyper.variables if not x.flat]
-    if not (terms := [*terms, *hyper.potentials]):
-        return np.zeros(prod(hb.posterior.size))
-    return hyper.function([constant(0.0), *terms])(hyper.points(pairing.hyper_values(hb))).sum(1)
-
-
-def _offset_and_pull(draws: Array, estimate: Array, log_prior: Array) -> tuple[Array, Array]:
-    """Return how far the posterior lies above the estimate, and how far the hyperprior moved it.
-
-    Both are in normal scores of the draws, so heavy tails and infinite estimates do no harm. If
-    the log prior is a·z − s·z²/2 in those scores, dividing it out moves the mean by −a / (1 − s).
-    """
-    offset = np.clip(special.ndtri((draws > estimate).mean(0)), -3, 3)
-    z, weights = _scores(draws), (log_prior - log_prior.mean()) / len(draws)
-    pull = weights @ z / (1 - np.clip(-weights @ z**2, 0.0, 0.75))
-    return np.where(np.isnan(estimate), np.nan, offset), pull
-
-
-def _flat(dataset: xr.Dataset, name: str) -> Array:
+def flat(dataset: xr.Dataset, name: str) -> Array:
+    """Return a variable's values in the order of its rows."""
     return dataset[name].to_numpy().ravel()
 
 
