@@ -1,6 +1,8 @@
 """The ``ebhb`` command. Heavy imports wait until a command runs, so that ``--help`` is instant."""
 
 import io
+import re
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +15,12 @@ import ebhb
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _PROBABILITY = click.FloatRange(0, 1, min_open=True, max_open=True)
 _COUNT = click.IntRange(1)
+
+_FLAGS = {
+    **{x: f"--{x}" for x in ("estimator", "integration", "sampler", "hyperpriors", "fixed")},
+    **{"effects": "--effect", "potentials": "--potential", "correction": "--correction"},
+    "var_names": "--var",
+}
 
 _MODELS = """\b
 MODEL is one of:
@@ -35,12 +43,25 @@ class _Commands(click.Group):
             if context.params["traceback"]:
                 raise
             if isinstance(error, ebhb.Error | OSError):
-                # The library's advice names its arguments, which are options here.
-                message = str(error).replace("hyperpriors='weak'", "--hyperpriors weak")
-                raise click.ClickException(message) from None
+                raise click.ClickException(_in_options(str(error))) from None
             raise click.ClickException(
                 f"{type(error).__name__}: {error}\nRun `ebhb --traceback ...` to see where."
             ) from None
+
+
+def _in_options(message: str) -> str:
+    """Reword the library's advice, which names arguments, with the options that stand for them."""
+
+    def reworded(match: re.Match) -> str:
+        flag, words = _FLAGS[match[1]], re.findall(r"'([^']*)'", match[2] or "")
+        if match[1] == "potentials":
+            words = ["=".join(pair) for pair in zip(words[::2], words[1::2], strict=False)]
+        return " ".join(f"{flag} {shlex.quote(word)}" for word in words) or flag
+
+    # An argument inside a call, as in hb.fit(sampler='pymc'), stays as it is.
+    return re.sub(
+        rf"(?<![(\w])({'|'.join(_FLAGS)})=('[^']*'|\[.*?\]|{{'\S+': '\w+'}})?", reworded, message
+    )
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -68,6 +89,10 @@ def _assignments(_context: click.Context, _option: click.Parameter, given: tuple
             raise click.BadParameter(f"{text!r} is not of the form NAME=NUMBER.")
         found[name.strip()] = numbers if len(numbers) > 1 else numbers[0]
     return found or None
+
+
+def _roles(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Any:
+    return dict(text.rpartition("=")[::2] for text in given) or None
 
 
 def _listed(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Any:
@@ -122,6 +147,14 @@ _model_options = _options(
     click.option("--encoding", help="The text encoding, if not Unicode."),
     _numbers("--fixed", "Hold a hyperparameter known. Repeatable."),
     _many("--effect", "effects", "Integrate this out, in place of those detected. Repeatable."),
+    click.option(
+        "--potential",
+        "potentials",
+        multiple=True,
+        callback=_roles,
+        metavar="NAME=ROLE",
+        help="Say that a Potential is a likelihood or a hyperprior. Repeatable.",
+    ),
 )
 _fit_options = _options(
     _many("--var", "var_names", "Report this variable, in place of the effects. Repeatable."),
@@ -150,9 +183,12 @@ _fit_options = _options(
 def compare(out: tuple[Path, ...], quiet: bool, **options: Any) -> None:
     """Fit a model both ways, and say where they differ."""
     if (options["model"] or "").lower().endswith(".nc"):
-        report = ebhb.load(options["model"])
+        path = options.pop("model")
+        if any(value is not None for value in options.values()):
+            raise click.UsageError("A saved comparison is shown as it is, and takes only --out.")
+        report = ebhb.load(path)
         if not isinstance(report, ebhb.Comparison):
-            raise ebhb.DataError(f"{options['model']} holds one fit, not a comparison.")
+            raise ebhb.DataError(f"{path} holds one fit, not a comparison.")
     else:
         model, options = _model(options, out)
         report = ebhb.compare(model, progressbar=not quiet, **options)
@@ -227,7 +263,7 @@ def _model(options: dict[str, Any], out: tuple[Path, ...] = ()) -> tuple[Any, di
 
 
 def _deliver(result: Any, out: tuple[Path, ...]) -> None:
-    from .report.files import write_csv
+    from .files import write_csv
 
     for path in out:
         match path.suffix.lower():

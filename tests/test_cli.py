@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import ebhb
 from ebhb.cli import main
+from ebhb.files import write_csv
 from tests import reference
 
 PUMPS = "Pump failures\n\nPump;Failures;Hours\n" + "\n".join(
@@ -43,7 +44,7 @@ def test_a_file_as_people_save_it_gives_every_output(run):
 
 
 def test_a_label_that_looks_like_a_formula_stays_text(tmp_path):
-    ebhb.report.files.write_csv(pd.DataFrame({"x": [-1.5]}, ["=1+1"]), tmp_path / "a.csv")
+    write_csv(pd.DataFrame({"x": [-1.5]}, ["=1+1"]), tmp_path / "a.csv")
     assert (tmp_path / "a.csv").read_text("utf-8-sig").split() == ["label,x", "'=1+1,-1.5"]
 
 
@@ -54,6 +55,16 @@ def test_a_model_file_with_its_own_data_or_a_builder(run, tmp_path):
         "import ebhb\ndef build(data):\n    return ebhb.models.poisson(data.Failures, data.Hours)\n"
     )
     assert "theta[10]" in run("describe build.py --data pumps.csv").stdout
+
+
+def test_advice_on_a_potential_can_be_typed_as_it_is_given(run, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import ebhb, pymc as pm\n"
+        "with ebhb.models.pumps() as model:\n"
+        "    pm.Potential('more', pm.logp(pm.Poisson.dist(model['alpha']), [1, 2]))\n"
+    )
+    assert "Pass --potential more=likelihood or" in run("describe own.py").stderr
+    assert run("describe own.py --potential more=likelihood").exit_code == 0
 
 
 def test_a_formula(run):
@@ -98,6 +109,9 @@ def test_models_lists_the_catalogue(run):
         ),
         (f"{POISSON} -o pumps.csv", "would overwrite"),
         ("compare broken.py", "broken.py, line 2: ZeroDivisionError"),
+        ("compare saved.nc --ci-prob 0.9", "takes only --out"),
+        ("compare pumps --integration gaussian", "Try --integration auto"),
+        ("describe pumps --effect rate", "--effect names 'rate'"),
         ("compare absent.py", "no file absent.py"),
         ("diagnose pumps.csv", "not a readable netCDF file"),
     ],
