@@ -32,6 +32,7 @@ _MOVES_FIRST = {
     *("DimShuffle", "Reshape", "Subtensor", "AdvancedSubtensor", "Alloc", "ExtractDiag"),
     *("Split", "Repeat", "JoinDims", "SplitDims", "ScalarFromTensor", "TensorFromScalar"),
 }
+_LARGEST = 1_000_000_000  # Elements in one array.
 _PASSES_THROUGH = {"ViewOp", "Identity", "SpecifyShape", "DeepCopyOp"}
 
 
@@ -171,6 +172,8 @@ class Graph:
 
     def _apply(self, node: Apply, inputs: list[Variable]) -> list[Variable]:
         op, name = node.op, kind(node)
+        if (size := prod(n or 1 for n in getattr(node.outputs[0].type, "shape", ()))) > _LARGEST:
+            raise MemoryError(f"An array of {size:,} numbers would take {8 * size / 1e9:,.0f} GB")
         if name == "Shape":
             return [constant(np.array(self.shape(inputs[0]), dtype="int64"))]
         if name == "Shape_i":

@@ -15,6 +15,7 @@ from .graph import moved_inputs, postorder
 from .operations import Array, kind, operation
 
 _MOST_ENTRIES = 300_000_000  # About 4 GB as a sparse matrix.
+_KEPT_ENTRIES = 100_000
 _SOLVES = ("Solve", "SolveTriangular", "CholeskySolve")
 
 
@@ -26,6 +27,8 @@ class LinearReader:
         self.graph = registry.hyper.graph
         self._linear: dict[Variable, bool] = {}
         self._affine: dict[Variable, Affine] = {}
+        self._large: set[Variable] = set()
+        self._depth = 0
 
     def has_effects(self, variable: Variable) -> bool:
         """Tell whether `variable` depends on an effect."""
@@ -43,6 +46,19 @@ class LinearReader:
 
     def affine(self, variable: Variable) -> Affine:
         """Return the flattened `Affine` of an expression for which `is_affine` holds."""
+        self._depth += 1
+        try:
+            return self._read(variable)
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                # Large steps on the way are seldom asked for again.
+                for step in self._large:
+                    if step is not variable:
+                        del self._affine[step]
+                self._large.clear()
+
+    def _read(self, variable: Variable) -> Affine:
         stack = [variable]
         while stack:
             top = stack[-1]
@@ -51,7 +67,9 @@ class LinearReader:
             elif waiting := [x for x in self.operands(top) if x not in self._affine]:
                 stack.extend(waiting)
             else:
-                self._affine[top] = self._build(top)
+                self._affine[top] = built = self._build(top)
+                if built.matrix.nnz > _KEPT_ENTRIES:
+                    self._large.add(top)
         return self._affine[variable]
 
     def broadcast(self, variable: Variable, shape: tuple[int, ...]) -> Affine:

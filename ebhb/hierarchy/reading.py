@@ -122,6 +122,11 @@ def read(
                 f"The arrays that {variable.name!r} is built from do not fit together: {error}. "
                 "Check their lengths, and that every index is within its variable."
             ) from error
+        except MemoryError as error:
+            raise ModelError(
+                f"{variable.name!r} is too large to compute. {error}. Write it without a dense "
+                "matrix: a Gaussian process as pm.gp.HSGP, or a grouping as an index."
+            ) from error
 
     for variable in model.data_vars:
         if isinstance(value := freeze(variable), Constant):

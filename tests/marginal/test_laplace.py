@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, optimize, special, stats
 
 from ebhb import eb
-from ebhb.errors import Declined
+from ebhb.errors import Declined, ModelError
 from ebhb.hierarchy.structure import Structure
 from ebhb.marginal.laplace import Laplace
 from ebhb.marginal.laplace.reweighted import Reweighted
@@ -238,6 +238,24 @@ def test_a_dense_hessian_too_large_for_memory_is_refused(method):
     with pm.Model() as model:
         u = pm.Normal("u", 0, pm.HalfFlat("tau"), shape=200_000)
         pm.Normal("y", u, 1, observed=np.zeros(200_000))
-        pm.Normal("total", u.sum(), pm.HalfFlat("sigma"), observed=3.0)
+        pm.Normal("total", u @ np.cos(np.arange(200_000)), pm.HalfFlat("sigma"), observed=3.0)
     with pytest.raises(Declined, match=r"200,000 effects .* GB"):
         eb.fit(model, integration=method)
+
+
+def test_large_factors_crossed_at_random_are_refused():
+    g, h = np.random.default_rng(0).integers(40_000, size=(2, 400_000))
+    with pm.Model() as model:
+        u, v = (pm.Normal(x, 0, pm.HalfFlat(f"sd_{x}"), shape=40_000) for x in "uv")
+        pm.Normal("y", u[g] + v[h], 1, observed=np.zeros(len(g)))
+    with pytest.raises(Declined, match=r"80,000 effects .* GB"):
+        eb.fit(model, integration="gaussian")
+
+
+def test_a_gaussian_process_too_large_for_memory_is_refused():
+    with pm.Model() as model:
+        process = pm.gp.Latent(cov_func=pm.gp.cov.ExpQuad(1, pm.HalfNormal("length")))
+        f = process.prior("f", np.arange(200_000.0)[:, None])
+        pm.Poisson("y", pt.exp(f), observed=np.ones(200_000))
+    with pytest.raises(ModelError, match=r"320 GB.*HSGP"):
+        eb.fit(model)

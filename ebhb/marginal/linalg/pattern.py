@@ -14,8 +14,6 @@ MAX_ENTRIES = 200_000_000
 DENSE_SPEEDUP = 12.0
 # One call of LAPACK costs about as much as this many sparse multiply-adds.
 DENSE_OVERHEAD = 5_000.0
-# The search for an order costs about three times this many multiply-adds for each entry.
-_WORTH_A_SEARCH = 200
 
 
 class Pattern:
@@ -91,12 +89,14 @@ def check_cross_product(matrix: sparse.csr_array) -> None:
     lengths, size = np.diff(matrix.indptr).astype(float), matrix.shape[1]
     if min(lengths @ lengths, size**2) <= MAX_ENTRIES:
         return
+    if (entries := int(lengths.max()) ** 2) > MAX_ENTRIES:
+        raise _too_large(size, entries)
     # Rows may repeat their columns, so the entries are counted in a sample of columns.
     marks = sparse.csr_array(
         (np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape
     )
     sample = marks[:, np.random.default_rng(0).choice(size, 200, replace=False)]
-    entries = max((sample.T.tocsr() @ marks).nnz * size // 200, int(lengths.max()) ** 2)
+    entries = (sample.T.tocsr() @ marks).nnz * size // 200
     if entries > MAX_ENTRIES:
         raise _too_large(size, entries)
 
@@ -106,20 +106,12 @@ def _choose_order(graph: sparse.csr_array) -> tuple[Array, Array]:
     size = graph.shape[0]
     degree = np.diff(graph.indptr)
     # Independent and nested groups, and most bands, fill nothing in one of two free orders.
-    for order in (np.argsort(degree, kind="stable"), np.arange(size)):
-        counts = _count(graph, order, int(0.6 * (graph.nnz + size)))
+    for free in (np.argsort(degree, kind="stable"), np.arange(size)):
+        counts = _count(graph, free, int(0.6 * (graph.nnz + size)))
         if counts is not None:
-            return order, counts
-    if (crossed := _largest_factor_first(graph)) is not None:
-        counts = _count(graph, crossed, MAX_ENTRIES)
-        if counts is not None and _split(counts)[1] < _WORTH_A_SEARCH * graph.nnz:
-            return crossed, counts
-    # Minimum degree is quadratic in the length of a row, so long rows go last without it.
-    long = degree > max(16, min(10 * np.sqrt(size), 0.5 * size))
-    short = np.flatnonzero(~long)
-    if len(short):
-        short = short[_minimum_degree(graph[short][:, short])]
-    order = np.concatenate([short, np.flatnonzero(long)])
+            return free, counts
+    order = _largest_factor_first(graph)
+    order = _by_minimum_degree(graph) if order is None else order
     counts = _count(graph, order, MAX_ENTRIES)
     if counts is None:
         raise _too_large(size, MAX_ENTRIES)
@@ -127,7 +119,7 @@ def _choose_order(graph: sparse.csr_array) -> tuple[Array, Array]:
 
 
 def _largest_factor_first(graph: sparse.csr_array) -> Array | None:
-    """Put first the longest run of unconnected variables, if it leaves the rest nearly dense."""
+    """Put first the longest run of unconnected variables, if the rest must then fill in anyway."""
     size, degree = graph.shape[0], np.diff(graph.indptr)
     index = np.arange(size)
     earlier = np.where(graph.indices < np.repeat(index, degree), graph.indices, -1)
@@ -135,9 +127,22 @@ def _largest_factor_first(graph: sparse.csr_array) -> Array | None:
     end = (index - begins).argmax()
     later = (index < begins[end]) | (index > end)
     rest = np.flatnonzero(later)
-    run = np.flatnonzero(~later)
-    reached = (graph[rest[:: 1 + len(rest) // 40]][:, run] @ graph[run])[:, rest]
-    return np.lexsort((degree, later)) if 10 * reached.nnz > np.prod(reached.shape) else None
+    crossing = graph[rest][:, np.flatnonzero(~later)]
+    near = crossing[:: 1 + len(rest) // 10] @ crossing.T
+    one, two = (np.median(np.diff(x.indptr)) for x in (near, near @ crossing @ crossing.T))
+    # In a map or a band the neighbours of neighbours are mostly the same ones.
+    scattered = one >= min(40, len(rest) / 4) and two >= min(one**2 / 3, len(rest) / 2)
+    return np.lexsort((degree, later)) if scattered else None
+
+
+def _by_minimum_degree(graph: sparse.csr_array) -> Array:
+    # Minimum degree is quadratic in the length of a row, so long rows go last without it.
+    size = graph.shape[0]
+    long = np.diff(graph.indptr) > max(16, min(10 * np.sqrt(size), 0.5 * size))
+    short = np.flatnonzero(~long)
+    if len(short):
+        short = short[_minimum_degree(graph[short][:, short])]
+    return np.concatenate([short, np.flatnonzero(long)])
 
 
 def _minimum_degree(graph: sparse.csr_array) -> Array:

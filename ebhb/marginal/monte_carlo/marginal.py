@@ -23,6 +23,8 @@ from .gibbs import GibbsChains
 from .joint import Joint
 
 _CHAINS = 48
+# Beyond these, a fit takes hours. Work is the numbers that one evaluation of the density computes.
+_MOST_EFFECTS, _MOST_WORK = 50_000, 3_000_000
 _UNBOUNDED = 2**30
 _LOG_PRECISION = 0.03
 
@@ -72,7 +74,15 @@ class Simulated(Marginal):
 
     @cached_property
     def _joint(self) -> Joint:
-        return Joint(self.structure, self.space)
+        joint = Joint(self.structure, self.space)
+        if joint.work > _MOST_WORK or self.space.size > _MOST_EFFECTS:
+            raise Declined(
+                f"Only Monte Carlo can integrate these {self.space.size:,} effects, and its "
+                f"{_CHAINS} chains would compute {8 * _CHAINS * joint.work / 1e9:,.1f} GB at every "
+                "step. Leave scales and other shared variables out of effects=, use fewer effects, "
+                "or use ebhb.hb.fit. describe(model).declined says why no other method applies."
+            )
+        return joint
 
     def maximum(self, starts: Sequence[Array], max_iterations: int) -> Optimum:
         rng, size = np.random.default_rng(self.seed), self.structure.hyper.size
