@@ -12,7 +12,7 @@ import numpy as np
 import pytensor
 import scipy.special
 from numpy.polynomial import chebyshev
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar.basic import ScalarOp
 from pytensor.tensor.blockwise import Blockwise
@@ -163,7 +163,7 @@ def operation(node: Apply) -> Callable[..., Any]:
     if kind(node) == "Dot":
         return np.matmul
     if isinstance(op, BaseSubtensor):
-        return _indexing(op)
+        return _indexing(node)
     if isinstance(op, Blockwise) and not getattr(op.core_op, "gufunc_spec", None):
         return stacked(node, operation)
     if isinstance(op, HasInnerGraph):
@@ -171,13 +171,23 @@ def operation(node: Apply) -> Callable[..., Any]:
     return _performed(node)
 
 
-def _indexing(op: Any) -> Callable[..., Array]:
-    if not hasattr(op, "set_instead_of_inc"):
-        return lambda x, *indices: np.asarray(x[unflatten_index_variables(indices, op.idx_list)])
+def _indexing(node: Apply) -> Callable[..., Array]:
+    op: Any = node.op
+    writes = hasattr(op, "set_instead_of_inc")
+    given = node.inputs[1 + writes :]
+    # Most indices are constants, and working out the index takes longer than using it.
+    known = all(isinstance(x, Constant) for x in given)
+    index = known and unflatten_index_variables([x.data for x in given], op.idx_list)
+
+    def place(indices: tuple) -> Any:
+        return index if known else unflatten_index_variables(indices, op.idx_list)
+
+    if not writes:
+        return lambda x, *indices: np.asarray(x[place(indices)])
     repeats = not getattr(op, "ignore_duplicates", True)
 
     def write(x: Array, y: Array, *indices: Any) -> Array:
-        result, at = np.array(x), unflatten_index_variables(indices, op.idx_list)
+        result, at = np.array(x), place(indices)
         if op.set_instead_of_inc:
             result[at] = y
         elif repeats:
