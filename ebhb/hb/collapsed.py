@@ -74,7 +74,7 @@ def _sample(marginal: Marginal, mode: Mode, settings: Settings, optional: bool) 
     retry = settings.attempt and marginal.cost < CHEAP
     if mode.firm and not (mode.rivals or settings.target_accept or retry):
         # Past this much thinning, the next way of sampling is as quick.
-        most = 4 if slow and optional else 12
+        most = 4 if (slow and optional) or marginal.name == "gaussian" else 12
         if draws := sample_independent(parts[0].posterior(marginal), mode, settings, most):
             return draws
     if slow and optional:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ..hierarchy.operations import Array
 from .draws import Draws, Settings, finished
+from .metric import Metric
 from .target import Target
 
 _SHORTEST, _LONGEST = 1.35, 2.25  # Angles of a trajectory, around a quarter turn.
@@ -22,20 +23,19 @@ _REFINEMENTS = (1, 3, 9, 27)
 _ACCURATE = 3.5  # An error in the energy beyond which a trajectory is run again.
 _SHORTEST_STEP = 0.15  # Below this, or beyond the next two, NUTS does better.
 _WIDEST, _MOST_THINNING = 3.0, 4
-_PILOT = (15, 45, 90)
+_PILOT = (15, 40, 70, 70)  # Transitions, between which the metric is fitted again.
 _WARM_UP = 20
 _STATS = ("diverging", "energy", "lp", "n_steps", "step_size", "acceptance_rate")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """How chains move, in coordinates y with ``x = shift + scale * y``.
+    """How chains move, in the coordinates y of a `metric`.
 
     `stretch` lengthens trajectories for a direction that is wider than the rest.
     """
 
-    shift: Array
-    scale: Array
+    metric: Metric
     step: float = 0.5
     stretch: float = 1.0
     thin: int = 1
@@ -43,20 +43,18 @@ class Plan:
 
 class _State(NamedTuple):
     y: Array
+    x: Array
     value: float
-    #: The gradient, less that of the standard normal.
+    gradient: Array
+    #: The gradient in y, less that of the standard normal.
     push: Array
 
 
 class _Chain:
     def __init__(self, target: Target, plan: Plan, x: Array, rng: np.random.Generator):
         self._density, self.plan, self._rng = target.density, plan, rng
-        self.state = self._at((x - plan.shift) / plan.scale)
+        self.state = self._at(plan.metric.inverse(x[None])[0])
         self._gradients = 0
-
-    @property
-    def x(self) -> Array:
-        return self.plan.shift + self.plan.scale * self.state.y
 
     def advance(self, step: float) -> tuple[float, ...]:
         """Make a transition, and return its `_STATS`."""
@@ -101,35 +99,36 @@ class _Chain:
         return state, momentum, momentum.dot(momentum) / 2 - state.value - before
 
     def _at(self, y: Array) -> _State:
-        value, gradient = self._density(self.plan.shift + self.plan.scale * y)
-        return _State(y, value, gradient * self.plan.scale + y)
+        metric = self.plan.metric
+        value, gradient = self._density(x := metric(y))
+        return _State(y, x, value, gradient, metric.pullback(gradient) + y)
 
 
 def pilot(target: Target, settings: Settings) -> Plan | None:
     """Tune the motion on one short chain. Return None if the target is too far from normal."""
     rng, wanted = np.random.default_rng(settings.seed), settings.acceptance(0.88)
-    plan = Plan(np.zeros(target.size), np.ones(target.size))
-    x, leading = _start(target, plan, rng), slice(target.leading or target.size)
+    plan, leading = Plan(Metric.unit(target.size)), slice(target.leading or target.size)
+    x, seen = _start(target, plan.metric, rng)[None], []
     for stage, length in enumerate(_PILOT):
-        chain, step, rows = _Chain(target, plan, x, rng), plan.step, []
+        chain, steps = _Chain(target, plan, x[-1], rng), [plan.step]
         for _ in range(length * (1 + 2 * settings.attempt)):
-            diverging, *_, rate = chain.advance(step)
-            step = min(step * exp(0.8 / (1 + stage) ** 1.5 * (rate - wanted)), _LONGEST)
-            if (diverging and stage) or step < _SHORTEST_STEP:
+            diverging, *_, rate = chain.advance(steps[-1])
+            steps.append(min(steps[-1] * exp(0.8 / (1 + stage) * (rate - wanted)), _LONGEST))
+            if (diverging and stage) or steps[-1] < _SHORTEST_STEP:
                 return None
-            rows.append((chain.state.y, chain.state.push - chain.state.y, step))
-        y, gradient, steps = map(np.array, zip(*rows, strict=True))
-        x, plan = chain.x, replace(plan, step=float(np.median(steps[len(steps) // 3 :])))
-        if stage:
-            # Both estimates are exact for a normal law, however few the draws.
-            scale = np.clip(y.var(0) / gradient.var(0), 1e-2, 1e2) ** 0.25
-            shift = plan.shift + plan.scale * (y.mean(0) + scale**2 * gradient.mean(0))
-            stretch = max(1.0, float((y.std(0) / scale)[leading].max()) - 0.15)
-            plan = replace(plan, shift=shift, scale=plan.scale * scale, stretch=stretch)
-            if not (stretch < _WIDEST and np.isfinite(shift).all()):
-                return None
-    thin = _thinning(y[:, leading])
-    return replace(plan, thin=thin) if thin <= _MOST_THINNING else None
+            seen.append((chain.state.x, chain.state.gradient))
+        x, gradients = map(np.array, zip(*seen, strict=True))
+        plan = replace(plan, step=float(np.median(steps[len(steps) // 3 :])))
+        if not stage:
+            seen.clear()
+        elif (x.var(0) * gradients.var(0) > 0).all():
+            plan = replace(plan, metric=Metric.fitted(x, gradients, target.leading))
+            y = plan.metric.inverse(x)[:, leading]
+            plan = replace(plan, stretch=max(1.0, float(y.std(0).max()) - 0.15))
+        else:
+            return None
+    thin = _thinning(y[1 - len(steps) :])
+    return replace(plan, thin=thin) if thin <= _MOST_THINNING and plan.stretch < _WIDEST else None
 
 
 def run_hamiltonian(
@@ -137,15 +136,15 @@ def run_hamiltonian(
 ) -> Draws:
     """Sample one chain, and call `tick` at each draw. Ctrl-C returns the draws so far."""
     rng = np.random.default_rng(settings.seed)
-    chain = _Chain(target, plan, _start(target, plan, rng), rng)
+    chain = _Chain(target, plan, _start(target, plan.metric, rng), rng)
     for _ in range(settings.tuning(_WARM_UP)):
         chain.advance(plan.step)
-    positions = np.full((settings.draws, len(target.expand(chain.x))), np.nan)
+    positions = np.full((settings.draws, len(target.expand(chain.state.x))), np.nan)
     stats = np.zeros((settings.draws, plan.thin, len(_STATS)))
     with suppress(KeyboardInterrupt):
         for draw in range(settings.draws):
             stats[draw] = [chain.advance(plan.step) for _ in range(plan.thin)]
-            positions[draw] = target.expand(chain.x)
+            positions[draw] = target.expand(chain.state.x)
             tick()
     named = dict(zip(_STATS, stats[None, :, -1].transpose(2, 0, 1), strict=True))
     named["diverging"] = stats[None, ..., _STATS.index("diverging")].any(-1)
@@ -153,12 +152,12 @@ def run_hamiltonian(
     return finished(positions[None], named, settings, "Hamiltonian")
 
 
-def _start(target: Target, plan: Plan, rng: np.random.Generator) -> Array:
+def _start(target: Target, metric: Metric, rng: np.random.Generator) -> Array:
     """Draw from the normal law, and move towards its centre while the density is far lower."""
     y = rng.standard_normal(target.size)
-    floor = target.density(plan.shift)[0] - y @ y - 10
-    starts = (plan.shift + 0.7**k * plan.scale * y for k in range(20))
-    return next((x for x in starts if target.density(x)[0] > floor), plan.shift)
+    floor = target.density(metric.shift)[0] - y @ y - 10
+    starts = (metric(0.7**k * y) for k in range(20))
+    return next((x for x in starts if target.density(x)[0] > floor), metric.shift)
 
 
 def _thinning(y: Array) -> int:

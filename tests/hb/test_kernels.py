@@ -15,6 +15,7 @@ from ebhb.errors import ConvergenceError
 from ebhb.hb.chains import sample_target
 from ebhb.hb.draws import Settings
 from ebhb.hb.hamiltonian import Plan, run_hamiltonian
+from ebhb.hb.metric import Metric
 from ebhb.hb.target import Target
 from ebhb.hb.workers import run_jobs
 
@@ -51,7 +52,7 @@ def funnel(x):
     ("density", "law"), [(log_gamma, stats.loggamma(0.7)), (funnel, stats.norm)]
 )
 def test_steps_that_are_far_too_long_are_refined_without_bias(density, law):
-    plan = Plan(np.zeros(3), np.full(3, 1.5), step=1.2)
+    plan = Plan(Metric(np.zeros(3), np.full(3, 1.5), np.zeros((3, 0))), step=1.2)
     settings = Settings(15_000, None, 1, 1, 0)
     draws = run_hamiltonian(Written(density, 3), plan, settings, lambda: None)
     assert (draws.stats["n_steps"] > 2).mean() > 0.1
