@@ -143,7 +143,10 @@ def sample(
 
 def _joint_is_quicker(marginal: Marginal) -> bool:
     """Several effects a group take hundreds of nodes, where a joint gradient takes one."""
-    collapsed = 2000 * marginal.cost + 64 * marginal.law_cost
+    size = marginal.structure.hyper.size
+    # With many groups and few hyperparameters, most values come from a `Shortcut`.
+    values = 300 if size < 8 and marginal.space.size > 30 * size else 2000
+    collapsed = values * marginal.cost + 64 * marginal.law_cost
     return collapsed > 12_000 * (200 + 0.05 * marginal.structure.rows)
 
 

@@ -5,6 +5,7 @@ transformation of Wang, Jones and Meng (2022), J. Comput. Graph. Stat. 31:835-84
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -17,6 +18,7 @@ from .mode import Mode
 from .target import Target
 
 _ONE = np.ones(1)
+_PROBES = 30
 
 
 class Region:
@@ -29,7 +31,11 @@ class Region:
         self._prior, self._sides, self._number = hyper.log_prior, best.sides, number
         self._modes = (best, *best.rivals) if best.rivals else ()
         self._roots = [np.linalg.inv(x.axes) for x in self._modes]
-        self.mode = (best, *best.rivals)[number]
+        mode = (best, *best.rivals)[number]
+        # Triangular axes of two images differ only in their signs.
+        self.mode = (
+            replace(mode, axes=np.linalg.qr(mode.axes.T, mode="r").T) if best.rivals else mode
+        )
 
     def __call__(self, points: Array) -> Array:
         """Return the value at a point, or at points in rows."""
@@ -72,14 +78,19 @@ def regions(hyper: HyperSpace, best: Mode) -> list[Region]:
 
 def united(parts: Sequence[Target]) -> Target:
     """Return the sum of targets."""
-    return parts[0] if len(parts) == 1 else _Union(parts)
+    if len(parts) == 1:
+        return parts[0]
+    # Over many coordinates, parts that lean different ways would hardly overlap.
+    z = np.random.default_rng(0).standard_normal((_PROBES, parts[0].size))
+    leans = np.array([np.sum([x.density(y)[1] for y in (*z, *-z)], axis=0) for x in parts])
+    return _Union(parts, np.where(leans * leans[0] < 0, -1.0, 1.0))
 
 
 class _Union(Target):
     """A first coordinate, standard normal, says which part a draw is from."""
 
-    def __init__(self, parts: Sequence[Target]):
-        self._parts, first = parts, parts[0]
+    def __init__(self, parts: Sequence[Target], signs: Array):
+        self._parts, self._signs, first = parts, signs, parts[0]
         self.size, self.leading, self.tune = first.size + 1, first.leading + 1, first.tune
 
     def density(self, x: Array) -> tuple[float, Array]:
@@ -89,13 +100,15 @@ class _Union(Target):
 
     def expand(self, x: Array) -> Array:
         shares = self._shares(x[1:])[1]
-        return self._parts[np.searchsorted(shares.cumsum()[:-1], special.ndtr(x[0]))].expand(x[1:])
+        k = np.searchsorted(shares.cumsum()[:-1], special.ndtr(x[0]))
+        return self._parts[k].expand(self._signs[k] * x[1:])
 
     def fork(self) -> "_Union":
-        return _Union([x.fork() for x in self._parts])
+        return _Union([x.fork() for x in self._parts], self._signs)
 
     def _shares(self, x: Array) -> tuple[float, Array, Array]:
-        values, gradients = map(np.array, zip(*(p.density(x) for p in self._parts), strict=True))
+        found = (part.density(y) for part, y in zip(self._parts, self._signs * x, strict=True))
+        values, gradients = map(np.array, zip(*found, strict=True))
         values[np.isnan(values)] = -np.inf
         total = np.logaddexp.reduce(values)
-        return total, np.exp(values - total), gradients
+        return total, np.exp(values - total), self._signs * gradients

@@ -50,6 +50,19 @@ def test_a_scale_of_either_sign_agrees_with_a_grid(sampler, centre, y):
         assert abs(fit.mean[name][0] - (weights * values).sum()) < 4 * fit.mcse[name][0]
 
 
+@pytest.mark.slow
+def test_unequal_modes_are_joined_over_many_skewed_effects():
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        log_mean = pm.Normal("mu") + pm.Normal("tau", 0.5, 1) * pm.Normal("z", shape=1000)
+        pm.Poisson("y", pt.exp(log_mean), observed=rng.poisson(rng.lognormal(1, 0.7, 1000)))
+    fit = hb.fit(model, "joint", random_seed=0)
+    tau = fit.hyper_draws["posterior"]["tau"]
+    assert fit.diagnostics.ok
+    # The likelihood is even, so the prior alone gives the odds of the two signs.
+    assert_close(tau > 0, special.expit(abs(tau.values)).mean())
+
+
 def test_summaries_of_many_groups_do_not_fall_between_the_modes():
     y = np.random.default_rng(0).normal(0, 1.0, 5000)
     fit = hb.fit(signed_scale(0, y), random_seed=0)
