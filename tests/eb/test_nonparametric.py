@@ -153,3 +153,19 @@ def test_robbins_needs_poisson_counts_with_equal_exposure():
         ebhb.eb.fit(reference.model("pumps"), "robbins")
     with pytest.raises(ebhb.ModelError, match="Poisson"):
         ebhb.eb.fit(reference.model("rat_tumours"), "robbins")
+
+
+def test_many_groups_take_few_passes_and_keep_their_outliers(monkeypatch):
+    monkeypatch.setattr("ebhb.eb.nonparametric.likelihoods._MOST_KEPT", 0)
+    rng, grid = np.random.default_rng(0), np.linspace(-10, 30, 81)
+    se = rng.uniform(0.5, 2, 40_000)
+    z = np.append(28.0, rng.normal(rng.standard_t(8, 39_999), se[1:]))
+    with pm.Model() as model:
+        theta = pm.Normal("theta", 0, pm.HalfFlat("tau"), shape=len(z))
+        pm.Normal("z", theta, se, observed=z)
+    result = ebhb.eb.fit(model, estimator="npmle", grid=grid)
+    atoms, weights = result.prior.to_numpy().T
+    fitted = weights @ stats.norm.pdf(z, atoms[:, None], se)
+    assert result.log_marginal == pytest.approx(np.log(fitted).sum(), abs=1e-6)
+    assert (stats.norm.pdf(z, grid[:, None], se) / fitted).mean(1).max() < 1 + 1e-9
+    assert result.notes["iterations"] < 10

@@ -322,6 +322,36 @@ def test_selection_agrees_with_dense_normal_densities(seed, rows, spike, orthogo
     assert_gradient(model)
 
 
+def test_too_many_subsets_to_list_still_give_exact_coefficients():
+    rng, p = np.random.default_rng(0), 14
+    x = rng.normal(size=(30, p)) + rng.normal(size=(30, 1))
+    y = x[:, :4].sum(1) / 2 + rng.normal(size=30)
+    result = fit(selection(x, y), fixed={"w": 0.5, "tau": 0.7, "a": 0.0, "s": 1.0})
+    scales = 0.7 * np.array(list(product([0, 1], repeat=p)))
+    inner = np.linalg.inv(np.eye(p) + scales[:, :, None] * (x.T @ x) * scales[:, None])
+    slabs = np.einsum("kij,kj->ki", inner, linear := scales * (x.T @ y))
+    shares = special.softmax(((slabs * linear).sum(1) + np.linalg.slogdet(inner)[1]) / 2)
+    means, sds = scales * slabs, scales * np.sqrt(np.einsum("kjj->kj", inner))
+    np.testing.assert_allclose(result.mean["beta"], shares @ means, atol=1e-10)
+    second = shares @ (means**2 + sds**2)
+    np.testing.assert_allclose(result.sd["beta"] ** 2, second - (shares @ means) ** 2, atol=1e-10)
+    below = shares @ special.ndtr((0.3 - means) / sds)
+    np.testing.assert_allclose(result.posterior.law("beta").cdf(np.full(p, 0.3)), below, atol=3e-5)
+
+
+def test_many_problems_are_sampled_through_a_shortcut_that_agrees_with_the_closed_form():
+    z = scores(count=20_000)
+    result = fit(two_groups(z))
+    points = np.random.default_rng(0).multivariate_normal(
+        result.optimum.point, result.covariance, 30
+    )
+    tuned, natural = result.marginal.refined(points[:10]), result.structure.hyper.natural(points)
+    assert tuned._shortcut is not None
+    w, sd = natural["w"][:, None], np.hypot(1, natural["tau"])[:, None]
+    exact = np.log((1 - w) * stats.norm.pdf(z) + w * stats.norm.pdf(z, 0, sd)).sum(1)
+    np.testing.assert_allclose(tuned.values(points), exact, rtol=0, atol=3e-3)
+
+
 def test_an_orthogonal_design_of_any_width_is_a_two_groups_model():
     z = scores(count=150)
     x = np.linalg.qr(np.random.default_rng(0).normal(size=(150, 150)))[0]

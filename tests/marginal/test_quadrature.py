@@ -283,27 +283,6 @@ def test_a_value_does_not_depend_on_what_was_asked_before_or_beside():
     np.testing.assert_allclose(marginal.values(points), singly, rtol=0, atol=1e-9)
 
 
-def test_the_rule_tuned_for_a_posterior_is_cheaper_and_stays_accurate_far_away():
-    result = fit(mixed_model("probit", 2, groups=300, rows=2400))
-    marginal, rng = result.marginal, np.random.default_rng(0)
-    points = rng.multivariate_normal(result.optimum.point, result.covariance, 40)
-    tuned = marginal.refined(points[:20])
-    assert tuned.cost < marginal.cost / 2
-    assert tuned.refined(points[20:]) is None
-    assert np.ptp(tuned.values(points) - marginal.values(points)) < 0.02
-    far = points[0] + [3.0, -2.0, 1.0]
-    assert tuned.value(far) == pytest.approx(marginal.value(far), abs=1e-9)
-
-
-def test_a_shortcut_for_many_groups_is_checked_against_the_full_rule():
-    result = fit(mixed_model("probit", 3, groups=1500, rows=12_000))
-    marginal, rng = result.marginal, np.random.default_rng(0)
-    points = rng.multivariate_normal(result.optimum.point, 2 * result.covariance, 40)
-    tuned = marginal.refined(points[:20])
-    assert tuned._shortcut is not None
-    assert np.ptp(tuned.values(points) - marginal.values(points)) < 0.02
-
-
 def pairs():
     y = np.repeat([[0, 0], [0, 1], [1, 1]], [35, 30, 35], axis=0)
     with pm.Model() as model:
@@ -345,8 +324,43 @@ def test_an_optimum_at_infinity_is_found(family):
     result = fit(model)
     log_marginal, mean = {"beta": (-8.41226, 0.5), "gamma": (-32.7043, 7.3125)}[family]
     assert result.at_boundary == ("a", "b")
-    assert result.log_marginal == pytest.approx(log_marginal, abs=1e-4)
-    np.testing.assert_allclose(result.mean["u"], mean, rtol=1e-4)
+    assert result.log_marginal == pytest.approx(log_marginal, abs=1e-5)
+    np.testing.assert_allclose(result.mean["u"], mean, rtol=1e-6)
+    assert (result.sd["u"] == 0).all()
+    assert np.ptp(result.idata.posterior["u"].values) == 0
+
+
+@pytest.mark.parametrize("prior", ["gamma by its sd", "inverse gamma", "weibull"])
+def test_any_prior_that_can_shrink_to_a_point_does(prior):
+    y = np.array([7, 9, 8, 7, 7, 6, 6, 5, 5, 7, 9, 10, 8, 8, 8, 7])
+    with pm.Model() as model:
+        a, b = pm.HalfFlat("a"), pm.HalfFlat("b")
+        if prior == "gamma by its sd":
+            u = pm.Gamma("u", mu=b, sigma=a, shape=16)
+        else:
+            u = (pm.Weibull if prior == "weibull" else pm.InverseGamma)("u", a, b, shape=16)
+        pm.Poisson("y", u, observed=y)
+    result = fit(model)
+    assert "a" in result.at_boundary
+    assert result.log_marginal == pytest.approx(stats.poisson.logpmf(y, y.mean()).sum(), abs=1e-7)
+    assert (result.sd["u"] == 0).all()
+
+
+@pytest.mark.parametrize("size", [1e-2, 1.0, 90.0, 160.0, 1e5, 1e12])
+def test_shapes_of_any_size_keep_their_digits(size):
+    y, a, b = np.array([0, 3, 10]), size, 2 * size
+    with pm.Model() as model:
+        u = pm.Beta("u", pm.HalfFlat("a"), pm.HalfFlat("b"), shape=3)
+        pm.Binomial("y", 10, u, observed=y)
+    # The beta-binomial as products, in which nothing cancels.
+    expected = sum(
+        np.log(special.comb(10, k) * np.prod(np.r_[a + np.arange(k), b + np.arange(10 - k)]))
+        - np.log(a + b + np.arange(10)).sum()
+        for k in y
+    )
+    value, gradient = (marginal := marginal_of(model)).value_and_gradient(point := np.log([a, b]))
+    assert value == pytest.approx(expected, abs=1e-7)
+    np.testing.assert_allclose(gradient, finite_differences(marginal, point, 1e-3), atol=1e-4)
 
 
 def test_the_higher_of_two_maxima_is_found():

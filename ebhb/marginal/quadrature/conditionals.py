@@ -1,9 +1,7 @@
 """The exact conditional laws of linear functions of one group's effects."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache, cached_property, partial
-from itertools import chain
 
 import numpy as np
 
@@ -18,10 +16,8 @@ from ..transformed import transformed
 from .integrals import Integrals
 from .integrand import Integrand
 from .layout import columns, touched
-from .rules import Plan, locate, slices
 from .tables import Gathered, Table, Tabled
-
-_TABLE_TOLERANCE = 1e-7
+from .tabulation import tabulate
 
 
 class Conditionals:
@@ -130,10 +126,9 @@ class _Block:
 
     def _tabulate(self, cells: Array | None = None, direction: Array | None = None) -> Table:
         """Tabulate every cell's one effect, or else the chosen cells' effects along directions."""
-        plan = replace(self.integrals.plan, tolerance=_TABLE_TOLERANCE)
+        work = partial(tabulate, plan=self.integrals.plan)
         with np.errstate(all="ignore"):
-            pieces = mapped(partial(_tables, plan=plan), self._chunks(cells, direction))
-            return Table.join(chain.from_iterable(pieces))
+            return Table.join(mapped(work, self._chunks(cells, direction)))
 
     def _chunks(self, cells: Array | None, direction: Array | None) -> Iterator[Integrand]:
         size = self.integrals.block.size
@@ -143,14 +138,6 @@ class _Block:
                 f = f.take((cells + size * np.arange(len(own))[:, None]).ravel())
                 f = f.turned(_reflection(along))
             yield from (chunk for _, chunk in f.chunks(50))
-
-
-def _tables(f: Integrand, plan: Plan) -> list[Table]:
-    frame, crowded, rivals = locate(f, plan)
-    cells = np.arange(f.size)
-    return [
-        Table.of(x.panels) for x in slices(f, cells, cells, frame, (crowded, rivals), plan, 1.0)
-    ]
 
 
 def _reflection(direction: Array) -> Array:

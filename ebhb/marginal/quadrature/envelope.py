@@ -17,6 +17,8 @@ from .rejection import log_proposal, margin, rejection
 from .sums import Hermite, hermite
 
 _ORDER = {1: 31, 2: 15, 3: 11}  # Odd, so that the middle node is the centre.
+# A corner can rise between the nodes of a rule, so it is surveyed on a finer line.
+_LINE, _CORNER_MARGIN = 2 * np.sinh(np.linspace(-2.5, 2.5, 125))[None, :, None], 0.2
 _SURVEYED, _MARGIN = 5.0, 3.0  # In standard deviations: along an axis, and past a typical point.
 _MOST_CHANGE = 0.5  # A log bound that moves more is not trusted to move smoothly.
 _MOST_NODES = 20_000_000
@@ -31,10 +33,11 @@ class Envelope:
 
     @classmethod
     def of(cls, block: Block, anchor: Anchor) -> "Envelope | None":
-        """Survey the anchor's region, if that fits in memory."""
+        """Survey the anchor's region, if the shapes allow and that fits in memory."""
         order = _ORDER[block.effects]
-        u = hermite(order, block.effects)[0]
-        if u.shape[1] * block.size > _MOST_NODES:
+        u = _LINE if block.kinked else hermite(order, block.effects)[0]
+        awkward = block.kinked and not (block.concave and block.effects == 1)
+        if awkward or u.shape[1] * block.size > _MOST_NODES:
             return None
 
         def ratios(point: Array) -> Array:
@@ -50,12 +53,14 @@ class Envelope:
             slope += ((ahead - behind) / 2) ** 2
             bend += np.abs((ahead + behind) / 2 - usual)
         bounds = (usual + np.sqrt(slope) + bend).max(0)
-        f, frames = block.integrand(centre[None]), anchor.frames(centre[None])
-        error = [
-            Hermite(x, np.arange(x.size), frames[at], order).error for at, x in f.chunks(u.shape[1])
-        ]
-        mild = (np.concatenate(error) < 1e-5) & (bounds - usual.max(0) < _MOST_CHANGE)
-        return cls(anchor, np.where(mild, bounds + margin(order, block.effects), np.nan))
+        bounds[~(bounds - usual.max(0) < _MOST_CHANGE)] = np.nan
+        if block.kinked:
+            return cls(anchor, bounds + _CORNER_MARGIN)
+        frames = anchor.frames(centre[None])
+        for at, f in block.integrand(centre[None]).chunks(u.shape[1]):
+            smooth = Hermite(f, np.arange(f.size), frames[at], order).error < 1e-5
+            bounds[at] += np.where(smooth, margin(order, block.effects), np.nan)
+        return cls(anchor, bounds)
 
     def at(self, points: Array) -> Array:
         """Return the bounds of the cells at each of `points`, those of the first point first."""

@@ -56,7 +56,9 @@ class Integrals:
     @cached_property
     def envelope(self) -> Envelope | None:
         """Bounds for drawing near the anchor."""
-        return Envelope.of(self.block, self.anchor) if self.anchor and self.predictable else None
+        return (
+            Envelope.of(self.block, self.anchor) if self.anchor and not self.plan.search else None
+        )
 
     @cached_property
     def cost(self) -> float:

@@ -18,7 +18,8 @@ from .grouped import Product, Scores, check_groups, lay_out, plain
 from .integrals import Integrals
 from .layout import Groups
 
-_TABLE_COSTS = (0, 20, 1_000, 30_000)  # Microseconds for a group's laws, by its number of effects.
+# Microseconds for a group's laws, by its number of effects: by a series, and by panels.
+_TABLE_COSTS = (0, 8, 150, 5_000), (0, 20, 1_000, 30_000)
 _ROUGH_ORDERS = (0, 7, 7, 5)
 _MOST_LEVERAGE = 0.2
 
@@ -47,7 +48,7 @@ class Quadrature(Product):
     @property
     def law_cost(self) -> float:
         blocks = [x.block for x in self.integrals]
-        return 3 * self.cost + sum(len(x.counts) * _TABLE_COSTS[x.effects] for x in blocks)
+        return 3 * self.cost + sum(x.size * _TABLE_COSTS[x.kinked][x.effects] for x in blocks)
 
     def _lay_out(self) -> list[Integrals]:
         space, terms, groups = self.space, self._terms, self._groups

@@ -32,6 +32,13 @@ class Frame:
         x += self.centre[:, None]
         return x
 
+    def triangular(self) -> "Frame":
+        """Return the same frame, turned so that the first effect moves with the first u alone."""
+        if len(self.centre) == 1:
+            return self
+        lower = np.linalg.qr(self.factor.T, mode="r").T
+        return Frame(self.centre, lower * np.sign(np.einsum("jjc->jc", lower)))
+
     @property
     def log_volume(self) -> Array:
         if len(self.centre) == 1:

@@ -62,14 +62,24 @@ class NodeSum(Solved):
 
 
 @cache
-def hermite(order: int, effects: int) -> tuple[Array, Array, Array]:
-    """Return a product rule's nodes, its log weights for dx, and its last few Hermite functions."""
+def hermite(order: int, effects: int) -> tuple[Array, Array]:
+    """Return a product rule's nodes, and its log weights for dx."""
     line, weights = hermite_e.hermegauss(order)
     index = np.indices((order,) * effects).reshape(effects, -1)
-    degrees = np.arange(order - max(2, 1 + order // 8), order)
-    last = (hermite_e.hermevander(line, order - 1)[:, degrees] / np.sqrt(factorial(degrees))).T
-    log_weights = (np.log(weights) + line**2 / 2)[index].sum(0)
-    return line[index][..., None], log_weights[:, None], last * np.sqrt(weights / weights.sum())
+    return line[index][..., None], (np.log(weights) + line**2 / 2)[index].sum(0)[:, None]
+
+
+def hermite_functions(u: Array, count: int) -> Array:
+    """Return in rows the orthonormal Hermite functions; the first is the root of N(0, 1)."""
+    norms = np.sqrt(factorial(np.arange(count)) * np.sqrt(2 * np.pi))
+    return (hermite_e.hermevander(u, count - 1) / norms).T * np.exp(-(u**2) / 4)
+
+
+@cache
+def hermite_transform(order: int) -> Array:
+    """Return the map from the roots of a rule's probabilities to a series in Hermite functions."""
+    u, log_weights = hermite(order, 1)
+    return hermite_functions(u.ravel(), order) * np.exp(log_weights.T / 2)
 
 
 class Hermite(NodeSum):
@@ -80,12 +90,12 @@ class Hermite(NodeSum):
     """
 
     def __init__(self, f: Integrand, cells: Array, frame: Frame, order: int, exact: bool = False):
-        self.u, self.log_weights, last = hermite(order, f.effects)
+        self.u, self.log_weights = hermite(order, f.effects)
         super().__init__(f, cells, frame.place(self.u), self.log_weights)
         self.frame, self.order, self.exact = frame, order, exact
         self.log += frame.log_volume
         if not exact:
-            root = np.sqrt(self.weight)
+            root, last = np.sqrt(self.weight), hermite_transform(order)[-max(2, 1 + order // 8) :]
             for axis in range(f.effects):
                 shares = (last @ root.reshape(order**axis, order, -1)) ** 2
                 self.error += shares.reshape(-1, f.size).sum(0)

@@ -10,12 +10,9 @@ from scipy import special
 
 from ...hierarchy.operations import Array
 from ..laws import Law, Summarised
-from .loops import compiled
-from .panels import NODES, SERIES, WEIGHTS, Panels
+from .loops import compiled, members
 
-#: Maps a panel's density at its nodes to the integral up to each node.
-_RUNNING = legendre.legval(NODES, legendre.legint(SERIES, lbnd=-1)).T
-_RAREST = 1e-9  # Beyond this tail probability the spline continues as a straight line.
+RAREST = 1e-9  #: Beyond this tail probability the spline continues as a straight line.
 _CDF_ERROR = 3e-7
 _LAST_SCORE = 7.0
 
@@ -28,18 +25,10 @@ class Table:
     knots: Array
 
     @classmethod
-    def of(cls, panels: Panels) -> "Table":
-        """Tabulate each cell's density."""
-        size, cell = len(panels.log), panels.cell
-        density = np.nan_to_num(panels.density)
-        mass = panels.half * (WEIGHTS @ density)
-        before = _before(mass, np.searchsorted(cell, np.arange(size + 1)))
-        used = np.flatnonzero((before + mass > _RAREST) & (before < 1 - _RAREST))
-        density, starts = density[:, used], np.searchsorted(cell[used], np.arange(size + 1))
-        x, stretch = panels.place(NODES[:, None], used)
-        below = before[used] + panels.half[used] * (_RUNNING @ density)
-        inside = (np.abs(below - 0.5) < 0.5 - _RAREST).T
-        x, below, density = x.T[inside], below.T[inside], (density / stretch).T[inside]
+    def of(cls, x: Array, below: Array, density: Array, starts: Array) -> "Table":
+        """Tabulate rising values, with the probability below each. `starts` counts their lines."""
+        inside = np.abs(below - 0.5) < 0.5 - RAREST
+        x, below, density = x[inside], below[inside], density[inside]
         score = special.ndtri(below)
         normal = np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
         knots = np.stack([x, score, density / normal], axis=1)
@@ -57,6 +46,11 @@ class Table:
             knots.resize((end + len(table.knots), 3), refcheck=False)
             knots[end:] = table.knots
         return cls(np.cumsum(np.concatenate(counts)), knots)
+
+    def take(self, laws: Array) -> "Table":
+        """Return the chosen laws."""
+        at, starts, _ = members(self.starts, laws)
+        return Table(starts, self.knots.take(at, 0))
 
 
 class Tabled(Summarised):
@@ -135,15 +129,6 @@ class Gathered(Law):
 
     def _joined(self, values: list[Array]) -> Array:
         return np.concatenate(values, axis=-1)[..., self.order]
-
-
-@compiled
-def _before(mass: Array, starts: Array) -> Array:
-    out = np.zeros(len(mass))
-    for c in range(len(starts) - 1):
-        for i in range(starts[c] + 1, starts[c + 1]):
-            out[i] = out[i - 1] + mass[i - 1]
-    return out
 
 
 @compiled
