@@ -1,6 +1,8 @@
 """Profile likelihoods, and the intervals that they give."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from ..marginal.optimise import Optimum
 from .limits import flushed
 
 _MOST_STEPS = 40
+_UNSEEN = 4.5  # A fall that leaves a likelihood too low to see in a plot.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,15 @@ class Profile:
             f"{self.name} = {self.estimate:.6g}, {100 * self.ci_prob:g}% profile interval "
             f"({self.lower:.6g}, {self.upper:.6g})"
         )
+
+
+class _Stop(NamedTuple):
+    """A point of a profile, with the other coordinates there and the curvature across them."""
+
+    value: float
+    height: float
+    rest: Array
+    information: Array | None
 
 
 class _Level:
@@ -115,102 +127,112 @@ def _is_angle(quantity: HyperFunction, pivot: int, name: str) -> bool:
     return circular and name.partition("[")[0] == variable.name
 
 
-def profile(
-    objective: Objective,
-    optimum: Optimum,
-    quantity: HyperFunction,
-    name: str,
-    estimate: float,
-    ci_prob: float,
-) -> Profile:
-    """Walk away from the maximum both ways along the coordinate that moves `quantity` most."""
-    bounded, top = quantity.space.bounded, optimum.near
-    generic = quantity.pullback(top + 0.1 * np.cos(np.arange(len(top)) + 1.0), np.ones(1))
-    if not generic.any():
-        raise ModelError(f"{name!r} is fixed, so it has no profile likelihood.")
-    sd = np.sqrt(np.diag(optimum.covariance))
-    influence = np.abs(quantity.pullback(top, np.ones(1))) * np.where(sd > 0, sd, 1.0)
-    pivot, alone = int(influence.argmax()), np.count_nonzero(generic) == 1
-    others, drop = np.delete(bounded, pivot), stats.chi2.ppf(ci_prob, 1) / 2
-    # Another scale that rests on its plateau could never leave it, so it gets a second start.
-    lifts = [np.delete(ray, pivot) for ray in optimum.rays if ray[bounded].any() and not ray[pivot]]
-    curve: dict[float, tuple[float, float, Array]] = {
-        top[pivot]: (quantity(top)[0], optimum.value, np.delete(top, pivot))
-    }
-    # Each climb starts from its neighbour's curvature, which would cost a gradient a coordinate.
-    informations: dict[float, Array] = {}
-    if alone and (sd > 0).all() and not (len(optimum.rays) or len(optimum.flat)):
-        whole = np.linalg.pinv(optimum.covariance / np.outer(sd, sd)) / np.outer(sd, sd)
-        informations[top[pivot]] = np.delete(np.delete(whole, pivot, 0), pivot, 1)
+class Walk:
+    """Walks away from the maximum both ways, along the coordinate that moves `quantity` most."""
 
-    def height(x: float) -> float:
-        if x not in curve:
-            nearest = sorted(curve, key=lambda other: abs(other - x))[:2]
-            starts = [curve[nearest[0]][2]]
-            level = _Level(
-                objective, quantity, pivot, np.insert(np.delete(top, pivot), pivot, x), alone
-            )
-            if len(nearest) > 1:
-                a, b = nearest
-                starts.append(starts[0] + (x - a) / (b - a) * (curve[b][2] - starts[0]))
-            else:
-                starts += [
-                    np.delete(top + (x - top[pivot]) / ray[pivot] * ray, pivot)
-                    for ray in optimum.rays
-                    if ray[pivot]
-                ]
-            starts += [starts[0] - t * lift for lift in lifts for t in range(2, 30, 2)]
-            start = starts[np.nan_to_num(level.values(np.array(starts)), nan=-np.inf).argmax()]
-            if len(others):
-                known = informations.get(nearest[0])
+    def __init__(self, optimum: Optimum, objective: Objective, quantity: HyperFunction, name: str):
+        self.objective, self.optimum, self.quantity, self.name = objective, optimum, quantity, name
+        bounded, top = quantity.space.bounded, optimum.near
+        generic = quantity.pullback(top + 0.1 * np.cos(np.arange(len(top)) + 1.0), np.ones(1))
+        if not generic.any():
+            raise ModelError(f"{name!r} is fixed, so it has no profile likelihood.")
+        sd = np.sqrt(np.diag(optimum.covariance))
+        influence = np.abs(quantity.pullback(top, np.ones(1))) * np.where(sd > 0, sd, 1.0)
+        self.pivot = pivot = int(influence.argmax())
+        self.alone, self.bounded = np.count_nonzero(generic) == 1, bounded[pivot]
+        self.origin, self.rest, self.sd = top[pivot], np.delete(top, pivot), sd[pivot]
+        information = None
+        if self.alone and (sd > 0).all() and not (len(optimum.rays) or len(optimum.flat)):
+            whole = np.linalg.pinv(optimum.covariance / np.outer(sd, sd)) / np.outer(sd, sd)
+            information = np.delete(np.delete(whole, pivot, 0), pivot, 1)
+        self.seen = {self.origin: _Stop(quantity(top)[0], optimum.value, self.rest, information)}
+
+    def profile(self, estimate: float, ci_prob: float) -> Profile:
+        """Return the curve with its interval."""
+        drop = stats.chi2.ppf(ci_prob, 1) / 2
+        ends = sorted(self._end(sign, drop, estimate) for sign in (-1, 1))
+        return Profile(self.name, *self._curve(), estimate, (ends[0], ends[1]), ci_prob)
+
+    def between(self, low: float, high: float) -> tuple[Array, Array]:
+        """Return the curve alone, and go no further than covers a range of the quantity."""
+        for sign in (-1, 1):
+            for x in self._steps(sign, _UNSEEN):
+                # The estimate itself may lie outside, with the range still ahead.
+                start, value = self.seen[self.origin].value, self.seen[x].value
+                if value < min(low, start) or value > max(high, start):
+                    break
+        return self._curve()
+
+    def _curve(self) -> tuple[Array, Array]:
+        pairs = sorted((x.value, x.height) for x in self.seen.values() if np.isfinite(x.height))
+        values, heights = np.array(pairs).T
+        return values, heights
+
+    def _fall(self, x: float) -> float:
+        """Return how far below the maximum the profile is where the pivot is at x."""
+        if x not in self.seen:
+            anchor = np.insert(self.rest, self.pivot, x)
+            level = _Level(self.objective, self.quantity, self.pivot, anchor, self.alone)
+            nearest = sorted(self.seen, key=lambda other: abs(other - x))[:2]
+            starts = self._starts(x, nearest)
+            start = starts[np.nan_to_num(level.values(starts), nan=-np.inf).argmax()]
+            if len(others := np.delete(self.quantity.space.bounded, self.pivot)):
+                # A neighbour's curvature saves a gradient for each coordinate.
+                known = self.seen[nearest[0]].information
                 best = climb(level, start, others, 100, known, 1e-8, trusted=known is not None)
-                curve[x], informations[x] = (level.level, best.value, best.point), best.information
+                self.seen[x] = _Stop(level.level, best.value, best.point, best.information)
             else:
-                curve[x] = level.level, level.value(start), start
-        return curve[x][1]
+                self.seen[x] = _Stop(level.level, level.value(start), start, None)
+        return self.optimum.value - self.seen[x].height
 
-    ends, angle = [], _is_angle(quantity, pivot, name)
-    for sign in (-1, 1):
-        x, inside, crossing = top[pivot], top[pivot], None
-        step = 0.5 * sd[pivot] if sd[pivot] > 0 else 1.0
+    def _starts(self, x: float, nearest: list[float]) -> Array:
+        pivot, rays, start = self.pivot, self.optimum.rays, self.seen[nearest[0]].rest
+        if len(nearest) > 1:
+            a, b = nearest
+            onward = [start + (x - a) / (b - a) * (self.seen[b].rest - start)]
+        else:
+            along = (ray / ray[pivot] for ray in rays if ray[pivot])
+            onward = [self.rest + (x - self.origin) * np.delete(ray, pivot) for ray in along]
+        # Another scale that rests on its plateau could never leave it, so it gets more starts.
+        bounded = self.quantity.space.bounded
+        lifts = [np.delete(ray, pivot) for ray in rays if ray[bounded].any() and not ray[pivot]]
+        return np.array([start, *onward, *(start - t * y for y in lifts for t in range(2, 30, 2))])
+
+    def _steps(self, sign: int, depth: float) -> Iterator[float]:
+        """Yield values of the pivot, until the profile has fallen by `depth` or levels off."""
+        x, step = self.origin, 0.5 * self.sd if self.sd > 0 else 1.0
+        on_plateau = any(sign * ray[self.pivot] < 0 for ray in self.optimum.rays)
         for _ in range(_MOST_STEPS):
-            step = (
-                min(step, 1.5 if sign * (x - top[pivot]) < 24 else 6.0) if bounded[pivot] else step
-            )
-            before, x = height(x), x + sign * step
-            fall = optimum.value - height(x)
-            if fall < drop:
+            gone = sign * (x - self.origin)
+            step = min(step, 1.5 if gone < 24 else 6.0) if self.bounded else step
+            before, x = self._fall(x), x + sign * step
+            fall = self._fall(x)
+            yield x
+            change = abs(np.sqrt(max(fall, 0.0)) - np.sqrt(max(before, 0.0)))
+            # Far out, an integral is slow and its error is all that changes.
+            level = self.bounded and not on_plateau and change < (1e-5 if gone < 6 else 3e-3)
+            if not fall < depth or level:
+                return
+            step *= np.clip(0.35 / max(change, 1e-9), 0.4, 2.0)
+
+    def _end(self, sign: int, drop: float, estimate: float) -> float:
+        """Return the quantity where the profile has fallen by `drop` for good, or its limit."""
+        inside, crossing = self.origin, None
+        for x in self._steps(sign, drop + 2):
+            if self._fall(x) < drop:
                 inside, crossing = x, None
             elif crossing is None:
                 crossing = x
-            change = abs(np.sqrt(max(fall, 0.0)) - np.sqrt(max(optimum.value - before, 0.0)))
-            settled = (
-                bounded[pivot]
-                and change < 1e-5
-                and not any(sign * ray[pivot] < 0 for ray in optimum.rays)
-            )
-            if not fall < drop + 2 or settled:
-                break
-            step *= np.clip(0.35 / max(change, 1e-9), 0.4, 2.0)
+        # The interval of an angle runs on past ±π, and stops at a full turn.
+        angle = _is_angle(self.quantity, self.pivot, self.name)
         if crossing is None:
-            far = np.delete(top, pivot)
-            value = flushed(
-                quantity(np.insert(far, pivot, x + sign * (FAR if bounded[pivot] else 1e60)))
-            )[0]
-        else:
+            far = np.insert(self.rest, self.pivot, x + sign * (FAR if self.bounded else 1e60))
+            return float(estimate + sign * np.pi if angle else flushed(self.quantity(far))[0])
 
-            def gap(x: float) -> float:
-                return np.sqrt(np.clip(optimum.value - height(x), 0.0, 1e6)) - np.sqrt(drop)
+        def gap(x: float) -> float:
+            return np.sqrt(np.clip(self._fall(x), 0.0, 1e6)) - np.sqrt(drop)
 
-            root = optimize.brentq(gap, inside, crossing, xtol=1e-7 * abs(crossing - inside))
-            height(root)
-            value = curve[root][0]
-        if angle:
-            # The interval of an angle runs on past ±π, and stops at a full turn.
-            turn = sign * np.pi if crossing is None else root - top[pivot]
-            value = estimate + np.clip(turn, -np.pi, np.pi)
-        ends.append(float(value))
-    values, heights = np.array(
-        sorted(entry[:2] for entry in curve.values() if np.isfinite(entry[1]))
-    ).T
-    return Profile(name, values, heights, estimate, (min(ends), max(ends)), ci_prob)
+        root = optimize.brentq(gap, inside, crossing, xtol=1e-7 * abs(crossing - inside))
+        self._fall(root)
+        turn = np.clip(root - self.origin, -np.pi, np.pi)
+        return float(estimate + turn if angle else self.seen[root].value)

@@ -21,7 +21,7 @@ from ..marginal.posterior import Averaged
 from ..results import Fit, Layout, check_probability
 from .identification import along
 from .limits import flushed, limit_values, standard_errors
-from .profile import Profile, profile
+from .profile import Profile, Walk
 
 _CHAINS, _DRAWS = 4, 1000
 
@@ -147,6 +147,12 @@ class EBFit(Fit):
         curve is that of the restricted likelihood for a REML fit, and otherwise of the marginal.
         """
         check_probability(ci_prob)
+        with np.errstate(all="ignore"):
+            walk, estimate = self.walk(name)
+            return walk.profile(estimate, ci_prob)
+
+    def walk(self, name: str) -> tuple[Walk, float]:
+        """Return what traces a hyperparameter's profile likelihood, and its estimate."""
         marginal, optimum = self.fitted("profile")
         structure = marginal.structure
         elements = {
@@ -164,13 +170,10 @@ class EBFit(Fit):
         quantity = structure.hyper.function(
             [structure.graph.fold(expression.ravel()[position], expression)]
         )
-        with np.errstate(all="ignore"):
-            if self.estimator not in ("ml", "reml"):
-                optimum = marginal.maximum(marginal.starts(), 500)
-            estimate = float(self.hyper[variable].values.flat[position])
-            return profile(
-                optimum.objective or marginal, optimum, quantity, name, estimate, ci_prob
-            )
+        if self.estimator not in ("ml", "reml"):
+            optimum = marginal.maximum(marginal.starts(), 500)
+        estimate = float(self.hyper[variable].values.flat[position])
+        return Walk(optimum, optimum.objective or marginal, quantity, name), estimate
 
     def interval(
         self, ci_prob: float = 0.95, correction: str | None = None, **options: Any

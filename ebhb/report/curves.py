@@ -72,7 +72,8 @@ class ModelCurves:
             return np.full(len(x), np.nan), True
         if marginal.cost < _DEAREST_PROFILE and marginal.name != "monte_carlo":
             with suppress(Error):
-                curve = self.eb.profile(label).curve.groupby(level=0).max()
+                values, heights = self.eb.walk(label)[0].between(x[0], x[-1])
+                curve = pd.Series(heights, values).groupby(level=0).max()
                 if len(curve := curve[np.isfinite(curve.index)]) > 2:
                     height = interpolate.PchipInterpolator(
                         curve.index, curve - curve.max(), 0, False

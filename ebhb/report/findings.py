@@ -68,8 +68,8 @@ def judge(eb: EBFit, hb: HBFit, evidence: Evidence, caveats: Mapping[str, str]) 
     if (close := int((rows["gap"] > 1).sum())) > 0:
         headline = "EB is good enough, as far as these draws can tell."
         facts.append(
-            f"For {count(close, evidence.noun)} the Monte Carlo error is too large to say which side "
-            "of the tolerance EB is on. More draws would settle it."
+            f"For {count(close, evidence.noun)} the Monte Carlo error is too large to say which "
+            "side of the tolerance EB is on. More draws would settle it."
         )
     else:
         headline = (

@@ -50,9 +50,10 @@ def group_rows(
             if name in interval:
                 columns |= _corrected(hb, name, correction, interval, columns)
         columns |= _null_probabilities(eb, hb, name)
-        columns["raw"], columns["amount"], unit = own_data(eb, hb, name)
+        raw, amount, unit = own_data(eb, hb, name)
         units.add(unit)
-        parts.append(pd.DataFrame(columns, hb.layout.labels(name), copy=False))
+        labels = hb.layout.labels(name)
+        parts.append(pd.DataFrame(columns | {"raw": raw, "amount": amount}, labels, copy=False))
     parts = parts or [pd.DataFrame(columns=_REQUIRED, dtype=float)]
     rows = pd.concat(parts) if len(parts) > 1 else parts[0]
     if len(rows) and rows["eb_lower"].isna().all():  # Robbins's formula gives no intervals.

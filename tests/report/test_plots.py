@@ -38,6 +38,14 @@ def test_the_forest_draws_the_intervals_of_the_table(labelled):
         np.testing.assert_allclose(ends, labelled.table[[f"{side}_lower", f"{side}_upper"]])
 
 
+def test_a_plotted_profile_goes_little_further_than_its_axis():
+    fit = ebhb.eb.fit(ebhb.models.rat_tumours())
+    whole = fit.profile("kappa").curve
+    values, heights = fit.walk("kappa")[0].between(14, 20)
+    assert whole.index.min() < values.min() < 14 and 20 < values.max() < whole.index.max()
+    np.testing.assert_allclose(heights, np.interp(values, whole.index, whole), atol=1e-6)
+
+
 def test_the_hyper_curves_are_the_prior_and_the_profile(schools):
     curve = schools.evidence.curves.hyper.sel(name="tau")
     tau = curve["x"].to_numpy()

@@ -9,7 +9,7 @@ import xarray as xr
 
 from ...errors import ModelError
 from ...hierarchy.structure import Structure
-from ..profile import Profile
+from ..profile import Walk
 from ..result import EBFit
 
 
@@ -32,8 +32,8 @@ class NonparametricFit(EBFit):
         """Standard errors of the likelihood's own parameters, with the prior profiled out."""
         return self.hyper if self.optimum is None else super().hyper_se
 
-    def profile(self, name: str, ci_prob: float = 0.95) -> Profile:
-        """Refuse, as there is no prior with parameters to profile."""
+    def walk(self, name: str) -> tuple[Walk, float]:
+        """Refuse a profile, as there is no prior with parameters to profile."""
         raise ModelError(f"profile needs estimator='ml', not {self.estimator!r}. See hyper_se.")
 
     def interval(
