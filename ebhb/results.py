@@ -154,13 +154,10 @@ class Fit:
     def to_datatree(self, var_names: Sequence[str] | None = None, thin: int = 1) -> xr.DataTree:
         """Return every `thin`th draw of the chosen variables, for when `idata` is too large."""
         posterior = self.posterior
-        names = (
-            posterior.names
-            if var_names is None
-            else [var_names]
-            if isinstance(var_names, str)
-            else var_names
-        )
+        names = posterior.names if var_names is None else var_names
+        names = [names] if isinstance(names, str) else names
+        if not (isinstance(thin, int | np.integer) and thin >= 1):
+            raise ModelError(f"thin must be a whole number of at least 1, not {thin!r}.")
         if unknown := [name for name in names if name not in posterior.shapes]:
             raise ModelError(
                 f"There is no variable {unknown[0]!r}. Choose from: {', '.join(posterior.shapes)}."

@@ -64,3 +64,5 @@ def test_results_are_labelled_and_immutable():
         fit.mean["theta"][0] = 0
     with pytest.raises(ebhb.ModelError, match="between 0 and 1"):
         fit.interval(95)
+    with pytest.raises(ebhb.ModelError, match="thin must"):
+        fit.to_datatree(thin=0)

@@ -19,8 +19,9 @@ from ...marginal.discrete.summation import Listed
 from ...marginal.newton import information_at, whitening
 from ...marginal.optimise import Optimum
 from ...marginal.quadrature.grouped import plain
+from ...marginal.quadrature.groups import Groups
 from ...marginal.quadrature.integrals import Integrals
-from ...marginal.quadrature.layout import Block, Groups
+from ...marginal.quadrature.layout import Block
 from ...marginal.quadrature.rules import Plan
 from ..estimators import estimate
 from .grid import automatic_grid

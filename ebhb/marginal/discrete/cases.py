@@ -18,8 +18,8 @@ from ..optimise import Optimum
 from ..quadrature.conditionals import Conditionals
 from ..quadrature.drawing import draw
 from ..quadrature.grouped import Grouped, check_groups, differences, plain
+from ..quadrature.groups import Groups, touched
 from ..quadrature.integrals import Integrals
-from ..quadrature.layout import Groups, touched
 from .base import Summed, promising
 from .expansion import all_terms, supports
 from .specialise import law_of, specialised

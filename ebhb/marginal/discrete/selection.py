@@ -15,7 +15,8 @@ from ...hierarchy.source import to_numpy
 from ...hierarchy.structure import Structure
 from ...hierarchy.terms import Term
 from ..laws import Law, Normal
-from ..quadrature.layout import columns, touched
+from ..quadrature.groups import touched
+from ..quadrature.layout import columns
 from .base import Summed
 from .regression import recognise
 from .slabs import Components, from_all_subsets, from_some_subsets, normals

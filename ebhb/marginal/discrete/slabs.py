@@ -27,8 +27,9 @@ def from_all_subsets(
     for j in range(size):
         order = np.append(np.delete(np.arange(size), j), j)
         both = np.append(order, size)
-        priors = (x[:, order, None] for x in (scales**2, log_prior))
-        subsets = Subsets(products[both][:, both, None], *priors, forced - (j < forced), False)
+        variance, prior = (x[:, order, None] for x in (scales**2, log_prior))
+        reordered = products[both][:, both, None]
+        subsets = Subsets(reordered, variance, prior, forced - (j < forced), False)
         components = normals(subsets.shares.reshape(2, -1), scales[:, j, None], *subsets.last())
         found.append([_pooled(*state, count) for state in zip(*components, strict=True)])
     weights, mean, var = np.transpose(found, (2, 1, 3, 0))

@@ -14,8 +14,9 @@ from ...hierarchy.structure import Structure
 from ...hierarchy.terms import Term
 from ..laws import Law
 from ..quadrature.grouped import Product, plain
+from ..quadrature.groups import Groups, touched
 from ..quadrature.integrals import Integrals
-from ..quadrature.layout import Groups, columns, touched
+from ..quadrature.layout import columns
 from ..quadrature.rules import Plan
 from ..quadrature.staged import Staged
 from ..quadrature.sums import Solved

@@ -13,10 +13,12 @@ from ..identical import distinct
 from ..laws import Law, Merged, Normal, Scaled, Summarised
 from ..threads import mapped
 from ..transformed import transformed
+from .gathered import Gathered
+from .groups import touched
 from .integrals import Integrals
 from .integrand import Integrand
-from .layout import columns, touched
-from .tables import Gathered, Table, Tabled
+from .layout import columns
+from .tables import Table, Tabled
 from .tabulation import tabulate
 
 

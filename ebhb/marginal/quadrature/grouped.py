@@ -17,15 +17,14 @@ from ..newton import information_at, whitening
 from ..region import Region
 from ..shortcut import POSTERIOR_ERROR, Shortcut, Values
 from .drawing import draw
+from .groups import Groups
 from .integrals import Integrals
-from .layout import Block, Groups
+from .layout import Block
 from .staged import Staged
 from .tuning import checked
 
 MOST_EFFECTS = 3
 _WORTH_A_SHORTCUT = 200  # Microseconds a value.
-
-type Scores = tuple[Array, list[Array] | None]
 
 
 class Grouped(Marginal):
@@ -168,13 +167,10 @@ class Product(Grouped):
                 values[at] += (integrals.logs(points[at]) * integrals.block.counts).sum(1)
         return values
 
-    def _scores(self, point: Array) -> list[Scores]:
-        return [x.scores(point) for x in self.integrals]
-
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         value, gradient = 0.0, np.zeros(len(point))
-        for integrals, (logs, scores) in zip(self.integrals, self._scores(point), strict=True):
-            block = integrals.block
+        for integrals in self.integrals:
+            block, (logs, scores) = integrals.block, integrals.scores(point)
             if scores is None:
                 return self.value(point), differences(self.values, point)
             value += (logs * block.counts).sum()

@@ -1,8 +1,9 @@
 """The integrals of a block's cells at given points: values, gradients and moments."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from .sums import NodeSum, Solved
 _HOPELESS = 1e-2  # A cell with a larger error is all rounding, and has no value.
 _CALL = 15_000  # The overhead of one more rule, in rows times nodes.
 
+type Scores = tuple[Array, list[Array] | None]
+
 
 @dataclass(frozen=True, eq=False)
 class Integrals:
@@ -36,6 +39,10 @@ class Integrals:
     anchor: Anchor | None = None
     grid: Array | None = None
     log_weights: Array | float = 0.0
+    # A search asks for the information, and checks the value, where it last asked for the gradient.
+    _latest: deque[tuple[bytes, Scores]] = field(
+        default_factory=partial(deque, maxlen=1), init=False
+    )
 
     @classmethod
     def of(cls, block: Block) -> "Integrals":
@@ -124,6 +131,8 @@ class Integrals:
 
     def logs(self, points: Array) -> Array:
         """Return the log integrals."""
+        if len(points) == 1 and (known := self._recalled(points[0])):
+            return known[0][None]
         if self.anchor is not None and not (near := self.anchor.reaches(points)).all():
             found = np.empty((len(points), self.block.size))
             found[~near] = Integrals.of(self.block).logs(points[~near])
@@ -150,12 +159,14 @@ class Integrals:
         self.solve(points, use)
         return logs.reshape(len(points), -1), errors.reshape(len(points), -1), sum(work)
 
-    def scores(self, point: Array) -> tuple[Array, list[Array] | None]:
+    def scores(self, point: Array) -> Scores:
         """Return the log integrals at one point, and what `Block.pullback` needs.
 
         By Fisher's identity, that is the conditional mean of each row's derivatives. It fails
         where a density jumps, and the scores are then None.
         """
+        if known := self._recalled(point):
+            return known
         if self.anchor is not None and not self.anchor.reaches(point):
             return Integrals.of(self.block).scores(point)
         logs, totals, jumps = np.empty(self.block.size), self.block.blank_scores(), []
@@ -167,7 +178,13 @@ class Integrals:
                 f.add_scores(x, weight, totals)
 
         self.solve(point[None], use)
-        return logs, None if any(jumps) else totals
+        found = logs, None if any(jumps) else totals
+        self._latest.append((point.tobytes(), found))
+        return found
+
+    def _recalled(self, point: Array) -> Scores | None:
+        key, found = self._latest[0] if self._latest else (None, None)
+        return found if key == point.tobytes() else None
 
     def moments(self, points: Array) -> tuple[Array, Array]:
         """Return the effects' means and covariances, with effects along the leading axes."""

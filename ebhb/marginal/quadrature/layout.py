@@ -1,4 +1,4 @@
-"""Finds the independent groups in a list of terms, and lays out their rows for evaluation."""
+"""Lays out the rows of independent groups for evaluation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from ...hierarchy.affine import NONE, Affine, numbered
 from ...hierarchy.effects import EffectSpace
@@ -16,60 +15,6 @@ from ..identical import distinct, hashed
 from .integrand import Integrand, Part
 from .loops import add_rows
 from .staged import Staged
-
-
-def touched(predictors: Sequence[Affine], length: int) -> tuple[Array, Array, Array]:
-    """Return one effect of each row, or NONE, and then the rows and effects of all other uses."""
-    first = np.full(length, NONE)
-    rows, effects = [np.zeros(0, dtype=int)], [np.zeros(0, dtype=int)]
-    for affine in predictors:
-        effect = affine.effect[affine.matrix.indices]
-        used = (effect != NONE) & (affine.matrix.data != 0)
-        rows.append(affine.rows[used])
-        effects.append(effect[used])
-    row, effect = np.concatenate(rows), np.concatenate(effects)
-    first[row] = effect
-    other = effect != first[row]
-    return first, row[other], effect[other]
-
-
-class Groups:
-    """The sets of effects that rows tie together.
-
-    Attributes
-    ----------
-    label : the group of each coordinate of θ.
-    sizes : the number of coordinates in each group.
-    of_rows : for each term, the group of each row, or NONE if it has no effect.
-    """
-
-    def __init__(self, terms: Sequence[Term], size: int):
-        uses = [touched(term.predictors, len(term)) for term in terms]
-        left = np.concatenate([first[rows] for first, rows, _ in uses])
-        right = np.concatenate([effects for _, _, effects in uses])
-        self.label = np.arange(size, dtype=np.int32)
-        if len(left):
-            links = sparse.coo_array((np.ones(len(left), bool), (left, right)), shape=(size, size))
-            self.label = connected_components(links, directed=False)[1]
-        self.sizes = np.bincount(self.label).astype(np.int32)
-        padded = np.append(self.label, np.int32(NONE))
-        self.of_rows = [padded[first] for first, _, _ in uses]
-
-    def members(self, groups: Array) -> Array:
-        """List in rows the coordinates of `groups`, which are all of one size."""
-        if self.sizes[groups[0]] == 1:
-            member = np.empty(len(self.sizes), dtype=int)
-            member[self.label] = np.arange(len(self.label))
-            return member[groups][:, None]
-        starts = np.cumsum(self.sizes) - self.sizes
-        order = np.argsort(self.label, kind="stable")
-        return order[starts[groups][:, None] + np.arange(self.sizes[groups[0]])]
-
-    def block(self, space: EffectSpace, terms: Sequence[Term], groups: Array) -> "Block":
-        """Lay out `groups`, which are all of one size."""
-        number = np.full(len(self.sizes) + 1, NONE)
-        number[groups] = np.arange(len(groups))
-        return Block(space, terms, [number[x] for x in self.of_rows], self.members(groups))
 
 
 def columns(affine: Affine, position: Array, effects: int) -> list[Affine]:
@@ -91,7 +36,6 @@ class _Rows:
     """What a `Part` keeps at every point."""
 
     kernel: Staged
-    inputs: int
     rows: Array
     place: Array
     repeats: Array
@@ -158,7 +102,7 @@ class Block:
             repeats = np.bincount(inverse).astype(float)
             rows, starts, cell = map(shared, (rows, starts, cell))
             place = counting[: len(rows)]
-            self._parts.append(_Rows(kernel, len(inputs), rows, place, repeats, starts, cell))
+            self._parts.append(_Rows(kernel, rows, place, repeats, starts, cell))
         self.known = space.known(inputs_read)
         self.rows = sum(len(part.rows) for part in self._parts)
 
@@ -218,8 +162,11 @@ class Block:
         return Integrand(parts, count * self.size, self.effects)
 
     def blank_scores(self) -> list[Array]:
-        """Return zeros in which to total `Integrand.scores`."""
-        return [np.zeros((part.inputs, len(part.rows))) for part in self._parts]
+        """Return zeros in which to total `Integrand.add_scores`."""
+        # This also derives the kernels' scores, which threads could not do side by side.
+        kernels = [part.kernel for part in self._parts]
+        lines = [len(x.scores) + self.effects * len(x.predictors) for x in kernels]
+        return [np.zeros((n, len(x.rows))) for n, x in zip(lines, self._parts, strict=True)]
 
     def pullback(self, point: Array, scores: list[Array], weights: Array) -> Array:
         """Return the gradient of the weighted sum of the cells' log integrals."""

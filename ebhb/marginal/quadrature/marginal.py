@@ -14,14 +14,14 @@ from ...hierarchy.terms import Term
 from ..laws import Law
 from ..newton import CHEAP, Climb, climb, information_at
 from .conditionals import Conditionals
-from .grouped import Product, Scores, check_groups, lay_out, plain
+from .grouped import Product, check_groups, lay_out, plain
+from .groups import Groups
 from .integrals import Integrals
-from .layout import Groups
 
 # Microseconds for a group's laws, by its number of effects: by a series, and by panels.
 _TABLE_COSTS = (0, 8, 150, 5_000), (0, 20, 1_000, 30_000)
-_ROUGH_ORDERS = (0, 7, 7, 5)
-_MOST_LEVERAGE = 0.2
+_ROUGH_ORDERS = (0, 7, 7, 5)  # By the number of effects.
+_MOST_LEVERAGE = 0.2  # One group's share of the information in any direction.
 
 
 class Quadrature(Product):
@@ -33,7 +33,6 @@ class Quadrature(Product):
     """
 
     name = "quadrature"
-    _last: tuple[bytes, list[Scores]] | None = None
 
     def __init__(self, structure: Structure):
         super().__init__(structure)
@@ -54,17 +53,6 @@ class Quadrature(Product):
         space, terms, groups = self.space, self._terms, self._groups
         labels = [np.where(x == NONE, 0, NONE) for x in groups.of_rows]
         return lay_out(space, terms, groups, ~space.discrete) + plain(space, terms, labels, 1)
-
-    def using(self, integrals: list[Integrals]) -> Self:
-        other = super().using(integrals)
-        other._last = None
-        return other
-
-    def _scores(self, point: Array) -> list[Scores]:
-        # A search asks for the information where it has just asked for the gradient.
-        if (last := self._last) is None or last[0] != point.tobytes():
-            last = self._last = point.tobytes(), super()._scores(point)
-        return last[1]
 
     @cached_property
     def _rough(self) -> tuple[Self, Climb] | None:
@@ -93,14 +81,13 @@ class Quadrature(Product):
 
     def _spread_of_gradients(self, point: Array) -> Array | None:
         """Estimate the information from many groups (Berndt, Hall, Hall and Hausman 1974)."""
-        blocks, gradients = [x.block for x in self.integrals], []
-        counts = np.concatenate([block.counts for block in blocks])
+        counts, gradients = np.concatenate([x.block.counts for x in self.integrals]), []
         if len(counts) * _MOST_LEVERAGE < 2 * len(point):
             return None
-        for block, (_, scores) in zip(blocks, self._scores(point), strict=True):
-            if scores is None:
+        for integrals in self.integrals:
+            if (scores := integrals.scores(point)[1]) is None:
                 return None
-            gradients.append(block.gradients(point, scores))
+            gradients.append(integrals.block.gradients(point, scores))
         gradient = np.hstack(gradients)
         gradient -= (gradient @ counts)[:, None] / counts.sum()
         information = (gradient * counts) @ gradient.T
