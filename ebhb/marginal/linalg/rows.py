@@ -30,8 +30,7 @@ class Rows:
         indptr = np.concatenate([[0], np.cumsum(lengths)]).astype(np.uint64)
         rank = pattern.rank[column]
         pairs = float(lengths @ lengths) / 2
-        dense_work = shape[0] * shape[1] * pattern.size * (pattern.size / DENSE_SPEEDUP + 4.0)
-        self._dense = pattern.head == 0 and dense_work < pairs
+        self._dense = pattern.head == 0 and _dense_work(shape[0] * shape[1], pattern.size) < pairs
         if self._dense:
             self._flat = (layer.astype(np.int64) * shape[1] + row) * pattern.size + rank
             return
@@ -82,10 +81,16 @@ class Rows:
         return stacked, np.einsum("klr,lrp->krp", weights, stacked)
 
 
+def _dense_work(rows: int, size: int) -> float:
+    return rows * size * (size / DENSE_SPEEDUP + 4.0)
+
+
 def meeting_graph(size: int, incidences: list[sparse.csr_array]) -> sparse.csr_array | None:
     """Return the graph of columns that share a row, or None if it is as well taken to be full."""
     pairs = sum(float(np.square(np.diff(a.indptr), dtype=float).sum()) for a in incidences)
-    if size > 40 and pairs > 4.0 * size**2 + size**3 / DENSE_SPEEDUP:
+    # A small factor is quicker in the sparse loops, but long rows are quicker as a dense product.
+    suits = size > 40 or _dense_work(sum(a.shape[0] for a in incidences), size) < pairs / 2
+    if suits and pairs > 4.0 * size**2 + size**3 / DENSE_SPEEDUP:
         return None
     graph = sparse.csr_array((size, size), dtype=bool)
     for a in incidences:
@@ -158,7 +163,8 @@ def _pull(
     s = np.uint64(0)
     for r in range(len(indptr) - 1):
         for a in range(indptr[r], indptr[r + 1]):
-            j, x = rank[a], data[a]
+            # What every pair adds to is summed in registers.
+            j, x, in_x, in_own = rank[a], data[a], 0.0, 0.0
             for b in range(a, indptr[r + 1]):
                 if j < head:
                     z = slope[slots[s]]
@@ -167,7 +173,12 @@ def _pull(
                     z = slope[np.uint64(start[j] - j + rank[b])]
                 if a != b:
                     z *= 2.0
-                in_weights[layer[a], layer[b], r] += z * x * data[b]
+                if layer[a] == layer[b]:
+                    in_own += z * data[b]
+                else:
+                    in_weights[layer[a], layer[b], r] += z * x * data[b]
                 z *= weights[layer[a], layer[b], r]
-                in_data[a] += z * data[b]
+                in_x += z * data[b]
                 in_data[b] += z * x
+            in_data[a] += in_x
+            in_weights[layer[a], layer[a], r] += in_own * x
