@@ -15,7 +15,7 @@ from ebhb.eb.corrections.bootstrap import refits
 from ebhb.eb.corrections.corrected import Plug
 from ebhb.eb.corrections.critical import critical_value
 from ebhb.replication import Resources
-from tests import reference
+from tests import reference, schools
 
 Z = 1.959964
 BATCHES = np.array([1505.0, 1528, 1564, 1498, 1600, 1470])
@@ -40,10 +40,8 @@ def known_variances():
 
 
 def normal_means(y, se):
-    with pm.Model() as model:
-        theta = pm.Normal("theta", pm.Flat("mu"), pm.HalfFlat("tau"), shape=len(y))
-        pm.Deterministic("ratio", pm.math.exp(theta))
-        pm.Normal("y", theta, se, observed=y)
+    with schools.normal_means(y, se) as model:
+        pm.Deterministic("ratio", pm.math.exp(model["theta"]))
     return model
 
 

@@ -8,9 +8,8 @@ from scipy import optimize, stats
 
 import ebhb
 from tests import reference
+from tests.schools import SE, Y, normal_means
 
-Y = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
-SE = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 TWO_MAXIMA = np.array([0, 0.02, -0.01, 4, -5, 6, -3]), np.array([0.05] * 3 + [1] * 4)
 NORMAL_METHODS = pytest.mark.parametrize(
     "method", ["conjugate", "gaussian", "quadrature", "laplace"]
@@ -22,19 +21,14 @@ def close(expected):
     return pytest.approx(expected, rel=1e-5)
 
 
-def means(y, se, centred=True, scale=None, covariate=None):
-    with pm.Model(coords={"school": list("ABCDEFGHI")[: len(y)]}) as model:
-        mu, tau = pm.Normal("mu", 0, 5), (scale or (lambda: pm.HalfCauchy("tau", 5)))()
-        if covariate is not None:
-            mu = mu + pm.math.dot(covariate, pm.Flat("beta", shape=covariate.shape[1]))
-        if centred:
-            theta = pm.Normal("theta", mu, tau, dims="school")
-        else:
-            theta = pm.Deterministic(
-                "theta", mu + tau * pm.Normal("z", dims="school"), dims="school"
-            )
-        pm.Normal("y", theta, se, observed=y, dims="school")
-    return model
+def means(y, se, centred=True, scale=lambda: pm.HalfCauchy("tau", 5), covariate=None):
+    def mean():
+        mu = pm.Normal("mu", 0, 5)
+        if covariate is None:
+            return mu
+        return mu + pm.math.dot(covariate, pm.Flat("beta", shape=covariate.shape[1]))
+
+    return normal_means(y, se, centred, list("ABCDEFGHI")[: len(y)], mean, scale)
 
 
 def binomials(y, n):

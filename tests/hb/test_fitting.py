@@ -16,9 +16,7 @@ from ebhb.hb.draws import Settings
 from ebhb.hb.fitting import sample
 from ebhb.hierarchy.structure import Structure
 from tests import reference
-
-Y = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
-SE = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+from tests.schools import SE, Y, normal_means
 
 
 def assert_matches_grid(fit, expected):
@@ -149,11 +147,8 @@ def test_draws_that_cannot_fit_in_memory_are_refused():
     assert fit.to_datatree("mu").posterior["mu"].shape == (4, 1000)
 
 
-def normal_means(groups, scale):
-    with pm.Model() as model:
-        theta = pm.Normal("theta", pm.Flat("mu"), scale(), shape=groups)
-        pm.Normal("y", theta, SE[:groups], observed=Y[:groups])
-    return model
+def first_schools(groups, scale):
+    return normal_means(Y[:groups], SE[:groups], tau=scale)
 
 
 def counts(y, shapes, binomial=False):
@@ -188,9 +183,9 @@ def shares(concentration):
 
 SPREAD = np.array([0, 1, 15, 3, 9, 0, 18, 2, 6, 12] * 30)
 IMPROPER = {
-    "log sd": lambda: normal_means(8, lambda: pt.exp(pm.Flat("tau"))),
-    "sd, two groups": lambda: normal_means(2, flat_sd),
-    "variance, three groups": lambda: normal_means(3, flat_variance),
+    "log sd": lambda: first_schools(8, lambda: pt.exp(pm.Flat("tau"))),
+    "sd, two groups": lambda: first_schools(2, flat_sd),
+    "variance, three groups": lambda: first_schools(3, flat_variance),
     "beta shapes": lambda: counts(SPREAD, flat_shapes, True),
     "concentration": lambda: counts(SPREAD, lambda: shares(lambda: pm.HalfFlat("a")), True),
     "log concentration": lambda: counts(SPREAD, lambda: shares(lambda: pt.exp(pm.Flat("a"))), True),
@@ -200,8 +195,8 @@ IMPROPER = {
     "log rate, no event": lambda: counts([0, 0, 0], lambda: (1, pt.exp(pm.Flat("b")))),
 }
 PROPER = {
-    "sd, three groups": lambda: normal_means(3, flat_sd),
-    "variance, four groups": lambda: normal_means(4, flat_variance),
+    "sd, three groups": lambda: first_schools(3, flat_sd),
+    "variance, four groups": lambda: first_schools(4, flat_variance),
     "root of the concentration": lambda: counts(
         SPREAD, lambda: shares(lambda: pm.HalfFlat("a") ** -2), True
     ),
@@ -245,7 +240,7 @@ def test_hyperpriors_replace_those_written():
         theta = pm.Normal("theta", pm.Flat("mu"), pm.Uniform("tau", 2, 3), shape=8)
         pm.Normal("y", theta, SE, observed=Y)
     replaced = ebhb.hb.fit(
-        normal_means(8, flat_sd),
+        first_schools(8, flat_sd),
         hyperpriors={"tau": pm.Uniform.dist(2, 3)},
         draws=50,
         random_seed=0,

@@ -1,25 +1,12 @@
 """Models that the tests of several studies share."""
 
 import numpy as np
-import pymc as pm
 
-from ebhb.models import datasets
-
-SCHOOLS = datasets.eight_schools()
-Y, SE = SCHOOLS.y.to_numpy(float), SCHOOLS.se.to_numpy(float)
+from tests.schools import SCHOOLS, SE, Y, normal_means
 
 
 def flat_schools(y=Y, centred=True, se=SE):
-    with pm.Model(coords={"school": list(SCHOOLS.school)}) as model:
-        mu, tau = pm.Flat("mu"), pm.HalfFlat("tau")
-        if centred:
-            theta = pm.Normal("theta", mu, tau, dims="school")
-        else:
-            theta = pm.Deterministic(
-                "theta", mu + tau * pm.Normal("z", dims="school"), dims="school"
-            )
-        pm.Normal("y", theta, se, observed=y, dims="school")
-    return model
+    return normal_means(y, se, centred, list(SCHOOLS.school))
 
 
 def schools_on_a_grid(log_prior=lambda mu, tau: 0 * mu, y=Y):
