@@ -70,8 +70,14 @@ def density(figure: Figure, evidence: Evidence, label: str) -> None:
             ax.plot(
                 [at, at], [0, 1.1 * top * mass], marker + "-", c=colour, markevery=[1], alpha=0.8
             )
-        ax.plot(curves[f"{name}_x"], curves[name].where(mass < 1), c=colour, label=text)
-        ax.fill_between(curves[f"{name}_x"], curves[name], color=colour, alpha=0.15, lw=0)
+        x, height = curves[f"{name}_x"], curves[name]
+        if curves.get("whole", False):
+            seen = height > 0.001
+            ax.bar(x[seen] + 0.3 * line - 0.15, height[seen], 0.3, color=colour, label=text)
+            ax.locator_params(axis="x", integer=True)
+        else:
+            ax.plot(x, height.where(mass < 1), c=colour, label=text)
+            ax.fill_between(x, height, color=colour, alpha=0.15, lw=0)
         if f"{name}_lower" in row:
             y = -0.06 * top * (line + 1)
             ax.plot([row[f"{name}_lower"], row[f"{name}_upper"]], [y, y], c=colour, lw=2)

@@ -170,12 +170,15 @@ class ModelCurves:
             if position < (size := prod(self.hb.posterior.shapes[name])):
                 break
             position -= size
-        curves: dict[str, object] = {}
+        whole = not self.hb.model("plot").reading.reported[name].dtype.startswith("float")
+        whole = whole and row["hb_sd"] < _BINS / 10
+        curves: dict[str, object] = {"whole": whole}
         for side, fit in (("eb", self.eb), ("hb", self.hb)):
             if f"{side}_lower" not in row:
                 continue
             law = fit.posterior.law(name).take(np.array([position]))
-            x, height, atom, mass = _law_density(law, row[f"{side}_mean"], row[f"{side}_sd"])
+            mean, sd = row[f"{side}_mean"], row[f"{side}_sd"]
+            x, height, atom, mass = _law_masses(law) if whole else _law_density(law, mean, sd)
             curves |= {f"{side}_x": ("point", x), side: ("point", height)}
             curves |= {f"{side}_atom": atom, f"{side}_atom_mass": mass}
         return xr.Dataset(curves)
@@ -233,6 +236,12 @@ def _density(draws: Array, x: Array, log: bool) -> Array:
     counts = np.histogram(values, len(grid), (grid[0], grid[-1]))[0]
     bandwidth = np.subtract(*np.quantile(values, [0.75, 0.25])) * len(values) ** -0.2
     return ndimage.gaussian_filter1d(counts / (len(values) * step), max(bandwidth / step, 0.5))
+
+
+def _law_masses(law: Law) -> tuple[Array, Array, float, float]:
+    """As `_law_density` for a whole number, with the probability of each value as its height."""
+    x = np.round(law.quantile(0.5)[0]) + np.arange(_BINS) - _BINS // 2
+    return x, law.take(np.zeros(_BINS, dtype=int)).mass(x - 0.5, x + 0.5), 0.0, 0.0
 
 
 def _law_density(law: Law, mean: float, sd: float) -> tuple[Array, Array, float, float]:

@@ -85,5 +85,7 @@ def shown_rows(diagnostics: Diagnostics, most: int) -> tuple[pd.DataFrame, str]:
     """Return the part of the table that a reader needs, and a note if rows are left out."""
     table = diagnostics.worst(most)
     table = table.drop(columns=["mixed", "constant", "hyperparameter", "variable"], errors="ignore")
+    # What decides the verdict comes first, as a narrow screen hides the last columns.
+    table = table[sorted(table, key=lambda name: name not in ("r_hat", "ess_bulk", "ess_tail"))]
     total = len(diagnostics.table)
     return table, f"The {most} worst of {total:,} rows." if total > most else ""

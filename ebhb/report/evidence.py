@@ -39,7 +39,10 @@ class Curves(Protocol):
         """``mean`` and ``sd`` for each ``group``, at values ``x`` of the ``scale`` in attrs."""
 
     def density(self, label: str) -> xr.Dataset:
-        """Return the densities ``eb`` and ``hb`` of one group, each with its grid and its atom."""
+        """Return the densities ``eb`` and ``hb`` of one group, each with its grid and its atom.
+
+        If the flag ``whole`` is set, they are the probabilities of whole numbers.
+        """
 
     @property
     def priors(self) -> xr.Dataset:

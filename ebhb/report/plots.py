@@ -75,6 +75,8 @@ def figures(evidence: Evidence, nonparametric: bool) -> Iterator[tuple[str, str,
             draw = _drawing(evidence, kind, None, None)
         except Declined:
             continue
+        if kind == "shrinkage" and evidence.rows["raw"].isna().all():
+            caption = "Each line joins a group's two means. An upright line means that they agree."
         if kind == "variance" and evidence.approximate:
             caption += " The split is approximate, as HB's conditional is not known exactly."
         yield style.image(draw), heading, caption

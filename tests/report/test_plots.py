@@ -8,10 +8,10 @@ from scipy import integrate, stats
 
 import ebhb
 from ebhb.report import style
-from tests.report.cases import LABELS
+from tests.report.cases import LABELS, QUICK
+from tests.schools import SCHOOLS
 
 KINDS = ["forest", "shrinkage", "hyper", "conditional", "width", "variance", "density", "priors"]
-SCHOOLS = ebhb.models.datasets.eight_schools()
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +36,14 @@ def test_the_forest_draws_the_intervals_of_the_table(labelled):
     for side, colour in (("eb", style.EB), ("hb", style.HB)):
         ends = np.array(drawn[colour].get_segments())[..., 0]
         np.testing.assert_allclose(ends, labelled.table[[f"{side}_lower", f"{side}_upper"]])
+
+
+def test_the_density_of_a_whole_number_is_its_probabilities():
+    report = ebhb.compare(ebhb.models.spike_and_slab(), var_names=["included"], **QUICK)
+    bars = report.plot("density", group=2).axes[0].containers
+    for side, drawn in zip(("eb", "hb"), bars, strict=True):
+        share = report.table.loc["included[2]", f"{side}_mean"]
+        np.testing.assert_allclose(drawn.datavalues, [1 - share, share], atol=1e-6)
 
 
 def test_a_plotted_profile_goes_little_further_than_its_axis():
