@@ -7,7 +7,9 @@ subtrees:
       - file: docs/models
       - file: docs/report
       - file: docs/fits
+      - file: docs/saving
       - file: docs/command-line
+      - file: docs/diagnostics
       - file: docs/troubleshooting
       - file: docs/coming-from
   - caption: Choices
