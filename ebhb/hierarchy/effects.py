@@ -22,6 +22,7 @@ from .series import unscaled
 from .shapes import unshaped
 from .sums import sparse_form
 from .terms import Term, TermReader
+from .usage import MIXED, Labels
 
 if TYPE_CHECKING:
     from .structure import Structure
@@ -53,6 +54,7 @@ class EffectSpace:
         self.reported: dict[str, Term | None] = {}
         self.size = 0
         self._memo: dict[Variable, Variable] = {}
+        self._alone: dict[Variable, Variable] = {}
         #: Each effect's log density, which most methods never ask for.
         self._densities: dict[str, Callable[[], Variable]] = {}
         normal, discrete = [np.zeros(0, dtype=bool)], [np.zeros(0, dtype=bool)]
@@ -60,12 +62,13 @@ class EffectSpace:
         for effect in structure.effects:
             is_normal = False
             if sparse and (long := sparse_form(graph, effect, structure.effects, users)):
-                symbol, value, density = (
-                    long.symbol,
-                    long.value,
-                    partial(self.express, long.density),
-                )
+                symbol, value, is_normal = long.symbol, long.value, long.density is None
+                density = partial(self._standard, None, symbol)
+                if long.density is not None:
+                    density = partial(self.express, long.density)
                 self._memo |= {x: self.express(total) for x, total in long.totals.items()}
+                if long.alone is not None:
+                    self._alone[effect.symbol] = long.alone
             elif series := unscaled(graph, effect):
                 symbol, value, written = series
                 density = partial(self.express, written)
@@ -117,6 +120,10 @@ class EffectSpace:
 
     def elementwise(self, name: str, variable: Variable) -> Term:
         """Return a frozen expression as one term. Raises `Declined` if it is not row by row."""
+        for symbol, alone in self._alone.items():
+            labels = Labels(self.graph, {symbol: self.graph.positions(symbol)})(variable)
+            if (labels != MIXED).all():
+                variable = self.graph.rebuild(variable, {symbol: alone})
         return self._terms.elementwise(name, self._written(variable))
 
     def likelihood_terms(self, observation: Observation) -> list[Term]:

@@ -206,7 +206,10 @@ class LinearReader:
         if before * after > 1:
             left = sparse.kron(sparse.eye_array(before), left, format="csr")
             left = sparse.kron(left, sparse.eye_array(after), format="csr")
-        return self.affine(variable).mapped(left)
+        affine = self.affine(variable)
+        widest = int(affine.counts.max(initial=0))
+        _check_entries(min(left.nnz * widest, left.shape[0] * affine.matrix.shape[1]))
+        return affine.mapped(left)
 
     def _accumulated(self, variable: Variable, axis: int) -> Affine:
         """Take running sums. An atom that a later row takes away again fills nothing in."""

@@ -1,7 +1,7 @@
 """Coordinates in which a long sum of normal effects stays sparse.
 
-As written, a running sum, a subtracted mean or a zero-sum transform makes every row depend on every
-element. Here each row needs one or two, and the prior takes up the rest.
+As written, a running sum, a subtracted mean, a zero-sum transform or a wide design makes every row
+depend on every element. Here each row needs few, and the prior takes up the rest.
 """
 
 from collections.abc import Sequence
@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
-from .graph import Graph
+from .graph import Graph, constant
 from .operations import kind
 from .reading import Free
 
@@ -23,12 +23,20 @@ _SLACK = 1e-6  # The sd of a constrained mean: too tight to tell from an exact c
 
 @dataclass(frozen=True)
 class Sparse:
-    """A placeholder, the effect and the log density in terms of it, and shorter forms of sums."""
+    """A placeholder, and the effect in terms of it.
+
+    Attributes
+    ----------
+    density : the placeholder's log density; None if it is standard normal.
+    totals : shorter forms of the sums that the model takes.
+    alone : a shorter form of the effect, right for any one element but not for two together.
+    """
 
     symbol: Variable
     value: Variable
-    density: Variable
+    density: Variable | None
     totals: dict[Variable, Variable] = field(default_factory=dict)
+    alone: Variable | None = None
 
 
 def sparse_form(
@@ -42,21 +50,28 @@ def sparse_form(
         return _frozen(graph, effect, z, effect.parameters[0] * z, _normal(z) + _constraint(z))
     if effect.family != "Normal" or effect.transform is not None:
         return None
-    sums = [x for x in ancestors(users) if kind(x.owner) in ("CumOp", "Sum")]
+    sums = [x for x in ancestors(users) if kind(x.owner) in ("CumOp", "Sum", "Dot")]
     sums = [x for x in sums if effect.symbol in graph.symbols(x)]
+    others = {x.symbol for x in effects if x is not effect}
+    lone = len(sums) == 1 and others.isdisjoint(graph.symbols(sums[0]))
+    if lone and _is_wide(graph, effect, sums[0], users):
+        return _rotated(graph, effect, sums[0])
     running = [x for x in sums if kind(x.owner) == "CumOp"]
     if len(running) == 1 and running[0].owner.op.mode == "add":
         axis = running[0].owner.op.axis
-        if _is_steady(graph, effect, running[0], axis) and effect.shape[axis] >= _LONG // 4:
+        if (
+            _is_steady(graph, effect, running[0].owner.inputs[0], axis)
+            and effect.shape[axis] >= _LONG // 4
+        ):
             return _differenced(graph, effect, axis)
-    others = {x.symbol for x in effects if x is not effect}
     totals = [
         x
         for x in sums
-        if graph.shape(x.owner.inputs[0]) == effect.shape
+        if kind(x.owner) == "Sum"
+        and graph.shape(x.owner.inputs[0]) == effect.shape
         and x.ndim == len(effect.shape) - 1 == 0
         and others.isdisjoint(graph.symbols(x))
-        and _is_steady(graph, effect, x, 0)
+        and _is_steady(graph, effect, x.owner.inputs[0], 0)
     ]
     return _centred(graph, effect, totals) if totals else None
 
@@ -83,9 +98,49 @@ def _centred(graph: Graph, effect: Free, totals: list[Variable]) -> Sparse:
     return form
 
 
-def _is_steady(graph: Graph, effect: Free, total: Variable, axis: int) -> bool:
-    """Tell whether a sum takes the standardised effect times one scale all along `axis`."""
-    (steps,) = total.owner.inputs
+def _is_wide(graph: Graph, effect: Free, product: Variable, users: Sequence[Variable]) -> bool:
+    """Tell whether the effect is only the coefficients of far more predictors than rows."""
+    if kind(product.owner) != "Dot" or not isinstance(product.owner.inputs[0], Constant):
+        return False
+    design, column = product.owner.inputs
+    if graph.shape(column) != (*effect.shape, 1) or kind(column.owner) != "DimShuffle":
+        return False
+    rows = len(design.data)
+    # Normal rows have a method of their own for this.
+    curved = any(kind(x.owner) != "NormalRV" and product in ancestors([x]) for x in users)
+    return (
+        curved
+        and np.count_nonzero(design.data) > rows * max(_LONG, rows)
+        and effect.symbol not in ancestors(users, [product])
+        and _is_steady(graph, effect, column.owner.inputs[0], 0)
+    )
+
+
+def _rotated(graph: Graph, effect: Free, product: Variable) -> Sparse:
+    """The placeholder holds the part of the effect that the rows can see, then noise."""
+    design, column = product.owner.inputs
+    left, lengths, seen = np.linalg.svd(design.data.astype(float), full_matrices=False)
+    z = pt.tensor(f"{effect.name}_standard", shape=(len(seen) + effect.size,))
+    part, noise, (location, scale) = z[: len(seen)], z[len(seen) :], effect.parameters
+    unseen = np.sqrt(np.maximum(1 - (seen**2).sum(0), 0.0))
+    basis, frozen = constant(seen), (z, *effect.rv.owner.inputs)
+
+    def at(standard: Variable | float) -> Variable:
+        return graph.fold(pt.broadcast_to(location + scale * standard, effect.shape), *frozen)
+
+    zero, one = (graph.rebuild(column, {effect.symbol: at(x)}) for x in (0.0, 1.0))
+    total = design @ zero + (one[0] - zero[0]) * ((left * lengths) @ part[:, None])
+    return Sparse(
+        z,
+        at(noise + basis.T @ (part - basis @ noise)),
+        None,
+        {product: graph.fold(total, z, zero, one)},
+        at(basis.T @ part + unseen * noise),
+    )
+
+
+def _is_steady(graph: Graph, effect: Free, steps: Variable, axis: int) -> bool:
+    """Tell whether `steps` hold the standardised effect times one scale all along `axis`."""
     if steps.ndim != len(effect.shape):
         return False
     scales = [effect.parameters[-1]]

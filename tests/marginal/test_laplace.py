@@ -259,3 +259,34 @@ def test_a_gaussian_process_too_large_for_memory_is_refused():
         pm.Poisson("y", pt.exp(f), observed=np.ones(200_000))
     with pytest.raises(ModelError, match=r"320 GB.*HSGP"):
         eb.fit(model)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_wide_design_agrees_with_dense_algebra(centred):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(20, 250)), rng.integers(2, size=20)
+    with pm.Model() as model:
+        mu, tau = pm.Flat("mu"), pm.HalfFlat("tau")
+        if centred:
+            b = pm.Normal("b", mu, tau, shape=250)
+        else:
+            b = pm.Deterministic("b", mu + tau * pm.Normal("z", shape=250))
+        pm.Deterministic("gap", b[0] - b[1])
+        pm.Bernoulli("y", logit_p=x @ b, observed=y)
+    mode = np.zeros(250)
+    for _ in range(20):
+        p = special.expit(x @ mode)
+        hessian = x.T * (p * (1 - p)) @ x + np.eye(250) / 0.2**2
+        mode += np.linalg.solve(hessian, x.T @ (y - p) - (mode - 0.01) / 0.2**2)
+    height = stats.bernoulli.logpmf(y, p).sum() + stats.norm.logpdf(mode, 0.01, 0.2).sum()
+    covariance = np.linalg.inv(hessian)
+    fit = eb.fit(model, integration="laplace", fixed={"mu": 0.01, "tau": 0.2}, random_seed=0)
+    assert fit.marginal.integrand.pattern.entries < 1000
+    assert fit.log_marginal == pytest.approx(
+        height + np.linalg.slogdet(2 * np.pi * covariance)[1] / 2
+    )
+    np.testing.assert_allclose(fit.mean.b, mode, atol=1e-9)
+    np.testing.assert_allclose(fit.sd.b**2, np.diag(covariance))
+    assert fit.sd.gap**2 == pytest.approx([1, -1] @ covariance[:2, :2] @ [1, -1])
+    sums = fit.idata["posterior"]["b"].values.reshape(-1, 250) @ x[0]
+    assert sums.var() == pytest.approx(x[0] @ covariance @ x[0], rel=4 * np.sqrt(2 / len(sums)))

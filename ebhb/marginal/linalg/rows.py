@@ -30,9 +30,12 @@ class Rows:
         indptr = np.concatenate([[0], np.cumsum(lengths)]).astype(np.uint64)
         rank = pattern.rank[column]
         pairs = float(lengths @ lengths) / 2
-        self._dense = pattern.head == 0 and _dense_work(shape[0] * shape[1], pattern.size) < pairs
+        in_tail = rank.min(initial=pattern.size) >= pattern.head
+        self._dense = in_tail and _dense_work(shape[0] * shape[1], pattern.tail) < pairs
         if self._dense:
-            self._flat = (layer.astype(np.int64) * shape[1] + row) * pattern.size + rank
+            self._flat = (
+                (layer.astype(np.int64) * shape[1] + row) * pattern.tail + rank - pattern.head
+            )
             return
         # Places in the dense square follow from the ranks; the others are looked up once.
         searched = np.flatnonzero(rank < pattern.head)
@@ -46,7 +49,7 @@ class Rows:
         """Add the matrix to `values`, given its entries and weights of shape (k, l, rows)."""
         if self._dense:
             stacked, weighted = self._stacks(data, weights)
-            size = self._pattern.size
+            size = self._pattern.tail
             square = self._pattern.square(values)
             square += stacked.reshape(-1, size).T @ weighted.reshape(-1, size)
         elif self._single:
@@ -72,7 +75,7 @@ class Rows:
         return in_data, in_weights
 
     def _stack(self, data: Array) -> Array:
-        stacked = np.zeros((*self._shape, self._pattern.size))
+        stacked = np.zeros((*self._shape, self._pattern.tail))
         stacked.reshape(-1)[self._flat] = data
         return stacked
 
