@@ -21,20 +21,26 @@ def _counts_up(indices: Array) -> bool:
 
 
 @compiled
+def _all_zero(values: Array) -> bool:
+    i = 0
+    while i < len(values) and values[i] == 0:
+        i += 1
+    return i == len(values)
+
+
+@compiled
 def predict(line: Array, x: Array, cell: Array, first: int, last: int) -> Array:
     """Return `line[0] + line[1:] · x` for each row, at the nodes from `first` to `last`."""
-    rows = len(cell)
-    out = np.empty((last - first, rows))
-    # With several effects, a predictor often reads only one of them.
-    used = [j for j in range(len(x)) if len(x) == 1 or line[j + 1].any()]
-    single = _counts_up(cell)
-    for k in range(first, last):
-        row, base = out[k - first], line[0]
-        if not used:
-            row[:] = base
-        for j in used:
-            slope, at = line[j + 1], x[j, k]
-            if j != used[0]:
+    rows, single, base = len(cell), _counts_up(cell), line[0]
+    out, empty = np.empty((last - first, rows)), True
+    for j in range(len(x)):
+        slope = line[j + 1]
+        # With several effects, a predictor often reads only one of them.
+        if _all_zero(slope):
+            continue
+        for k in range(first, last):
+            row, at = out[k - first], x[j, k]
+            if not empty:
                 for r in range(rows):
                     row[r] += slope[r] * at[np.uint64(cell[r])]
             elif single:
@@ -43,6 +49,10 @@ def predict(line: Array, x: Array, cell: Array, first: int, last: int) -> Array:
             else:
                 for r in range(rows):
                     row[r] = base[r] + slope[r] * at[np.uint64(cell[r])]
+        empty = False
+    for k in range(len(out) if empty else 0):
+        for r in range(rows):  # Assigning a slice would take a second longer to compile.
+            out[k, r] = base[r]
     return out
 
 

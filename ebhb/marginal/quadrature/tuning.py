@@ -53,10 +53,11 @@ def checked(
         )
         return float(np.nan_to_num(size, nan=np.inf))
 
-    own = error(integrals)
-    if region and (integrals.plan == usual.plan or own > 2 * POSTERIOR_ERROR):
+    untuned = integrals.plan == usual.plan
+    own = np.inf if posterior and untuned else error(integrals)
+    if region and own > 2 * POSTERIOR_ERROR:
         anchored = integrals if integrals.anchor else usual.anchored(region())
-        start = 1e-3 if integrals.plan == usual.plan else integrals.plan.tolerance / 10
+        start = 1e-3 if untuned else integrals.plan.tolerance / 10
         # Errors that pass unseen at other points are bounded by the tolerance alone.
         start = min(start, 0.3 / np.sqrt(block.counts.sum()) * POSTERIOR_ERROR * 10)
         for tolerance in start / 10.0 ** np.arange(6):
@@ -64,9 +65,8 @@ def checked(
                 candidate = _cheapest(anchored.planned(tolerance=tolerance, search=search), sample)
                 if (its := error(candidate)) <= POSTERIOR_ERROR:
                     return candidate, max(its, unresolved)
-        if integrals.plan != usual.plan:
-            return usual, max(error(usual), unresolved)
-    elif not posterior and own > _ESTIMATE_ERROR and integrals.plan.tolerance > 10 * _TIGHTEST:
+        return integrals if untuned else usual, max(error(usual), unresolved)
+    if not posterior and own > _ESTIMATE_ERROR and integrals.plan.tolerance > 10 * _TIGHTEST:
         return finer, unresolved
     return integrals, max(own, unresolved)
 
