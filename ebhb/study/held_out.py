@@ -16,6 +16,7 @@ from ..hierarchy.operations import Array
 from ..hierarchy.structure import Structure
 from ..marginal.choose import choose
 from ..marginal.contract import Marginal
+from ..marginal.newton import climb
 from ..progress import progress
 from ..report.pairing import hyper_values
 from .lattice import on_lattice
@@ -24,6 +25,7 @@ from .weights import GOOD_K, smoothed
 
 _INFLUENTIAL = 0.05  # A first-order change in a row's log density that is too large to trust.
 _MOST_REFITS, _REFIT_MICROSECONDS = 200, 60e6
+_DEAR = 200  # Microseconds a value.
 _STEP = 0.02  # In standard errors.
 _FEWEST_DRAWS, _DRAW_MICROSECONDS, _MOST_CELLS = 100, 10e6, 2e7
 _MOST_MICROSECONDS = 3.6e9
@@ -79,7 +81,7 @@ def for_eb(fit: EBFit, rows: Rows, exact: bool, shown: bool) -> HeldOut:
         for done, row in enumerate(found.refitted):
             other = marginal.with_data(kept=rows.without(row))
             try:
-                point = estimate(other, fit.estimator, approximate=True)[1].point
+                point = _refit(fit, other)
             except Error as error:
                 raise type(error)(f"Without row {row}, EB has no estimate. {error}") from error
             found.densities[row] = marginal.value(point) - other.value(point)
@@ -88,14 +90,28 @@ def for_eb(fit: EBFit, rows: Rows, exact: bool, shown: bool) -> HeldOut:
     return found
 
 
+def _refit(fit: EBFit, other: Marginal) -> Array:
+    """Return the estimate without a row. A dear search is saved if a climb barely has to move."""
+    optimum, hyper = fit.fitted("loo")[1], other.structure.hyper
+    plain = fit.estimator == "ml" and not (len(optimum.rays) or len(optimum.flat))
+    if plain and other.cost > _DEAR and fit.notes["starts_agreeing"] == fit.notes["starts"]:
+        information = np.linalg.inv(fit.covariance)
+        top = climb(other, optimum.point, hyper.bounded, 15, information, 1e-8, trusted=True)
+        step = top.point - optimum.point
+        if top.converged and step @ information @ step < 1:
+            return top.point
+    return estimate(other, fit.estimator, approximate=True)[1].point
+
+
 def for_hb(fit: HBFit, rows: Rows, shown: bool) -> HeldOut:
     """Reweight the hyperparameters, with the effects integrated out; refit where k is high."""
     structure = fit.model("loo")
     marginal = _marginal(structure, "auto")
     points = structure.hyper.points(hyper_values(fit))
-    affordable = min(
-        _MOST_CELLS / rows.count, _DRAW_MICROSECONDS / (marginal.cost + 15 * rows.count)
-    )
+    # A row with no shortcut costs a pass over the data at each draw.
+    passes = 1 + np.isnan(by_conditionals(marginal, rows, points[:1])).sum()
+    cost = passes * marginal.cost + 15 * rows.count
+    affordable = min(_MOST_CELLS / rows.count, _DRAW_MICROSECONDS / cost)
     count = min(len(points), int(max(affordable, _FEWEST_DRAWS)))
     if count * rows.count > 10 * _MOST_CELLS:
         raise Declined(

@@ -2,20 +2,25 @@
 
 Exactly, it is log m(y) - log m(y without the row), which costs a pass over the data for each row.
 But a row that has one predictor x needs only that predictor's conditional law q, as the density
-is 1 / E[1 / f(y | x)] under q.
+is 1 / E[1 / f(y | x)] under q. So does a row with several predictors that one effect moves.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
 from ..errors import Declined
+from ..hierarchy.affine import ONE, Affine
+from ..hierarchy.graph import constant
+from ..hierarchy.hyper import batched, log_density
 from ..hierarchy.kernel import Kernel
 from ..hierarchy.operations import Array
 from ..hierarchy.reading import Observation
 from ..hierarchy.structure import Structure
 from ..hierarchy.terms import Term
 from ..marginal.contract import Marginal
-from ..marginal.laws import Normal
+from ..marginal.laws import Law, Normal
 from .ratio import Ratio
 
 _SCORES = np.arange(-6.0, 6.1, 0.75)
@@ -67,6 +72,9 @@ def by_conditionals(marginal: Marginal, rows: Rows, points: Array) -> Array:
         if term is not None and len(rest := np.flatnonzero(np.isnan(own).any(0)[term.owner])):
             for batch in batches:
                 own[batch, term.owner[rest]] = _by_reciprocal(marginal, term, rest, points[batch])
+        elif term is None and (by_effect := _by_one_effect(marginal, observation)) is not None:
+            for batch in batches:
+                own[batch] = np.where(np.isnan(own[batch]), by_effect(points[batch]), own[batch])
         doubtful = np.flatnonzero(np.isnan(own).any(0))
         if len(doubtful) > _FEW_ROWS and (ratio := Ratio.of(marginal, observation)):
             for fold in ratio.folds(doubtful):
@@ -110,7 +118,44 @@ def _by_reciprocal(marginal: Marginal, term: Term, rows: Array, points: Array) -
     law = law.take(rows)
     if isinstance(law, Normal):
         return _from_normal(law, term.kernel, knowns)
-    logs = np.stack([-density(law.at_score(z), *knowns)[0] - z**2 / 2 for z in _SCORES])
+    return _harmonic_mean(law, lambda x: density(x, *knowns)[0])
+
+
+def _by_one_effect(marginal: Marginal, observation: Observation) -> Callable[[Array], Array] | None:
+    """Return the log densities, as a function of points, of rows that use at most one effect."""
+    structure, space = marginal.structure, marginal.space
+    try:
+        terms = space.likelihood_terms(observation)
+    except Declined:
+        return None
+    density = log_density(structure.graph, observation.rv, constant(observation.value))
+    count = structure.graph.size(density)
+    first, last = np.full(count, space.size), np.full(count, -1)
+    for term in terms:
+        for rows, effects, _ in (x.slopes() for x in term.predictors):
+            np.minimum.at(first, term.owner[rows], effects)
+            np.maximum.at(last, term.owner[rows], effects)
+    if not (marginal.exact and (first == last).any()):
+        return None
+    inputs = [*(x.symbol for x in structure.hyper.variables), *space.symbols.values()]
+    function = batched(inputs, [space.express(density)])
+
+    def densities(points: Array) -> Array:
+        (law,) = marginal.affine_laws([Affine.of_atoms(ONE, np.arange(space.size))], points)
+        if law is None or law.atoms:
+            return np.full((len(points), count), np.nan)
+        hyper = structure.hyper.natural(points).values()
+        found = _harmonic_mean(
+            law, lambda x: function(*hyper, *space.split(x).values())[0].reshape(-1, count)
+        )
+        return np.where(first >= last, found, np.nan)
+
+    return densities
+
+
+def _harmonic_mean(law: Law, density: Callable[[Array], Array]) -> Array:
+    """Return -log E[exp(-density(x))] under `law`, or NaN where the integral is unfinished."""
+    logs = np.stack([-density(law.at_score(z)) - z**2 / 2 for z in _SCORES])
     total = special.logsumexp(logs, axis=0)
     # Where a row says most of what is known about its group, the integral lies beyond q's tails.
     finished = np.maximum(logs[0], logs[-1]) < total + np.log(_UNFINISHED)

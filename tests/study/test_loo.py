@@ -22,6 +22,17 @@ def counts(groups, rows, seed=0):
     return model
 
 
+def ratings():
+    rng = np.random.default_rng(0)
+    rater = np.arange(150) % 10
+    y = np.digitize(rng.normal(size=10)[rater] + rng.logistic(size=150), [-1, 0, 1])
+    with pm.Model() as model:
+        cuts = pm.Normal("cuts", [-1, 0, 1], transform=pm.distributions.transforms.ordered)
+        u = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=10)
+        pm.OrderedLogistic("y", u[rater], cuts, observed=y, compute_p=False)
+    return model
+
+
 def test_eb_does_not_see_the_row_that_it_predicts():
     fit = ebhb.eb.fit(reference.model("eight_schools"))
     result = ebhb.loo(fit)
@@ -52,8 +63,9 @@ def test_hb_matches_exact_integration_without_each_row(outlier):
         (lambda: counts(8, 6), 2e-3),
         (lambda: reference.model("cbpp"), 5e-3),
         (lambda: ebhb.models.EXAMPLES["two_groups"](), 2e-3),
+        (ratings, 2e-3),
     ],
-    ids=["normal", "crossed", "binomial", "one count a group", "six counts", "logistic", "sparse"],
+    ids=["normal", "crossed", "binomial", "lone", "six counts", "logistic", "sparse", "ordinal"],
 )
 def test_the_shortcut_is_the_ratio_of_marginals(build, tolerance):
     fit = ebhb.eb.fit(build())
@@ -76,6 +88,15 @@ def test_beyond_200_rows_the_approximation_agrees_with_refitting():
     with np.errstate(all="ignore"):
         flattered = by_conditionals(fit.marginal, Rows(fit.structure), fit.optimum.point[None])
     assert abs(quick.elpd - exact.elpd) < 0.05 < 0.5 < flattered.sum() - exact.elpd
+
+
+def test_a_refit_from_the_estimate_is_the_refit_from_scratch(monkeypatch):
+    fit, found = ebhb.eb.fit(counts(20, 3)), []
+    for dear in (0, np.inf):
+        monkeypatch.setattr("ebhb.study.held_out._DEAR", dear)
+        found.append(ebhb.loo(fit).elpd_i)
+    np.testing.assert_allclose(*found, atol=1e-4)
+    assert not found[0].equals(found[1])
 
 
 def test_a_multivariate_row_is_left_out_whole():
