@@ -9,7 +9,7 @@ import numpy as np
 from ..progress import progress
 from .draws import Draws, Settings, finished
 from .hamiltonian import pilot, run_hamiltonian
-from .nuts import run_nuts
+from .nuts import TUNE, run_nuts
 from .target import Target
 from .workers import run_jobs
 
@@ -31,7 +31,7 @@ def sample_target(target: Target, settings: Settings, acceptance: float) -> Draw
     # Whatever the density compiles is compiled before any fork, and so once.
     target.fork().density(np.zeros(target.size))
     plan = None if settings.nuts else pilot(target.fork(), settings)
-    steps = settings.draws + (settings.tuning(target.tune) if plan is None else 0)
+    steps = settings.draws + (settings.tuning(TUNE) if plan is None else 0)
     with progress("Sampling", settings.chains * steps, settings.progressbar) as show:
         jobs = [partial(sample, seed) for seed in seeds]
         done = run_jobs(jobs, settings.cores, show, lambda x: x.interrupted)

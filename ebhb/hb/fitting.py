@@ -10,7 +10,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..errors import ConvergenceError, Declined, ModelError
-from ..hierarchy.hyper import batched
 from ..hierarchy.operations import Array
 from ..hierarchy.reported import reported_names
 from ..hierarchy.structure import Structure
@@ -218,12 +217,11 @@ class _Run:
 
     def _joint(self, settings: Settings) -> tuple[ModelPosterior, Draws]:
         self._check_size(settings)
-        structure = self.structure
         # Imported here because it brings numba kernels with it.
         from .joint import sample_joint
 
-        draws = sample_joint(structure, settings)
-        return self._drawn(_natural(structure, draws.positions), settings.seed), draws
+        values, draws = sample_joint(self.structure, settings)
+        return self._drawn(values, settings.seed), draws
 
     def _pymc(self, settings: Settings) -> tuple[ModelPosterior, Draws]:
         # PyMC's sampler holds the draws of its tuning too.
@@ -244,15 +242,3 @@ class _Run:
                 f"take {size / 1e9:.1f} GB, and the limit is {MOST_BYTES_OF_DRAWS / 1e9:.0f}. Ask "
                 "for fewer draws, use sampler='collapsed' if it applies, or use ebhb.eb.fit."
             )
-
-
-def _natural(structure: Structure, positions: Array) -> dict[str, Array]:
-    """Turn draws of (point, θ) into draws of the variables."""
-    hyper, space = structure.hyper, structure.space()
-    flat = positions.reshape(-1, positions.shape[-1])
-    values = hyper.natural(flat[:, : hyper.size])
-    inputs = [*(x.symbol for x in hyper.variables), *space.symbols.values()]
-    function = batched(inputs, [space.express(x.symbol) for x in structure.effects])
-    effects = function(*values.values(), *space.split(flat[:, hyper.size :]).values())
-    values |= dict(zip(space.symbols, effects, strict=True))
-    return {name: x.reshape(*positions.shape[:2], *x.shape[1:]) for name, x in values.items()}

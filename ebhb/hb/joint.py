@@ -8,29 +8,50 @@ from abc import abstractmethod
 import numpy as np
 
 from ..errors import ConvergenceError, Declined
+from ..hierarchy.effects import EffectSpace
+from ..hierarchy.hyper import batched
 from ..hierarchy.operations import Array
 from ..hierarchy.structure import Structure
 from ..marginal.laplace.coordinates import Coordinates, Frame
 from ..marginal.laplace.integrand import Integrand
 from ..marginal.laplace.integrand import Mode as NormalMode
-from ..marginal.laplace.marginal import Laplace, continuous_integrand
-from ..marginal.laplace.starts import pooled_axes, pooled_starts
+from ..marginal.laplace.marginal import Laplace
 from .chains import sample_target
 from .draws import Draws, Settings
-from .mode import Mode, posterior_mode
+from .mode import posterior_mode
+from .noncentred import sample_noncentred
 from .regions import Region, regions, united
 from .target import Target
 from .warp import Warp
 
 
-def sample_joint(structure: Structure, settings: Settings) -> Draws:
-    """Return draws of the point followed by θ. Raises `Declined`."""
-    target = choose_target(structure, settings.attempt)
-    # Short steps cost little in few dimensions, where the posterior is furthest from normal.
-    return sample_target(target, settings, 0.85 if target.size > 200 else 0.92)
+def sample_joint(structure: Structure, settings: Settings) -> tuple[dict[str, Array], Draws]:
+    """Return draws of each hyperparameter and effect, and the statistics. Raises `Declined`."""
+    try:
+        target, space = choose_target(structure, settings.attempt), structure.space()
+    except (Declined, ConvergenceError):
+        space = EffectSpace(structure, sparse=False)
+        positions, draws = sample_noncentred(structure, space, settings)
+    else:
+        # Short steps cost little in few dimensions, where the posterior is furthest from normal.
+        draws = sample_target(target, settings, 0.85 if target.size > 200 else 0.92)
+        positions = draws.positions
+    return _natural(structure, space, positions), draws
 
 
-class Joint(Target):
+def _natural(structure: Structure, space: EffectSpace, positions: Array) -> dict[str, Array]:
+    """Turn draws of (point, θ) into draws of the variables."""
+    hyper = structure.hyper
+    flat = positions.reshape(-1, positions.shape[-1])
+    values = hyper.natural(flat[:, : hyper.size])
+    inputs = [*(x.symbol for x in hyper.variables), *space.symbols.values()]
+    function = batched(inputs, [space.express(x.symbol) for x in structure.effects])
+    effects = function(*values.values(), *space.split(flat[:, hyper.size :]).values())
+    values |= dict(zip(space.symbols, effects, strict=True))
+    return {name: x.reshape(*positions.shape[:2], *x.shape[1:]) for name, x in values.items()}
+
+
+class _Joint(Target):
     """A region of the posterior in coordinates x = (v, z): v gives the point and z the effects."""
 
     def __init__(self, integrand: Integrand, warp: Warp, region: Region):
@@ -57,27 +78,8 @@ class Joint(Target):
         point = self.warp.point(x[: self.leading])
         return np.concatenate([point, self.effects(point, x[self.leading :])])
 
-    def _log_joint(self, point: Array, theta: Array) -> tuple[float, Array, Array]:
-        integrand = self.integrand
-        parts = integrand.at(integrand.coefficients(point))
-        value, in_theta = integrand.move(parts, theta, curved=False)
-        in_c = sum((part.pullback() for part in parts), np.zeros(len(integrand.numbers)))
-        return value, integrand.coefficients.pullback(point, in_c), in_theta
 
-
-class Plain(Joint):
-    """θ itself, for a model that has no Laplace fit. NUTS learns the scales as it tunes."""
-
-    tune = 600
-
-    def effects(self, point: Array, z: Array) -> Array:
-        return z
-
-    def conditional(self, point: Array, z: Array) -> tuple[float, Array, Array]:
-        return self._log_joint(point, z)
-
-
-class Refactored(Joint):
+class Refactored(_Joint):
     """`Coordinates` proper, with a factorisation at each point. It suits any scale, even near 0."""
 
     def __init__(self, coordinates: Coordinates, warp: Warp, region: Region):
@@ -103,7 +105,7 @@ class Refactored(Joint):
         return self._latest[1]
 
 
-class Rescaled(Joint):
+class Rescaled(_Joint):
     """`Coordinates` to first order: ``θ = exp(Λ δ) (m + J δ + R⁻ᵀ z)`` for a change δ of the point.
 
     One factorisation serves throughout. Λ makes each effect as centred as its data call for.
@@ -134,7 +136,11 @@ class Rescaled(Joint):
     def conditional(self, point: Array, z: Array) -> tuple[float, Array, Array]:
         change = point - self._centre
         theta, scale = self._mapped(change, z)
-        value, in_point, in_theta = self._log_joint(point, theta)
+        integrand = self.integrand
+        parts = integrand.at(integrand.coefficients(point))
+        value, in_theta = integrand.move(parts, theta, curved=False)
+        in_c = sum((part.pullback() for part in parts), np.zeros(len(integrand.numbers)))
+        in_point = integrand.coefficients.pullback(point, in_c)
         scaled = in_theta * scale
         in_point += self._shift.dot(scaled) + self._stretch.dot(in_theta * theta) + self._volume
         value += self._volume.dot(change) - self._factor.log_det / 2
@@ -164,12 +170,9 @@ class Rescaled(Joint):
 
 def choose_target(structure: Structure, attempt: int) -> Target:
     """Choose the coordinates that should give the most effective draws a second."""
-    try:
-        laplace, hyper = Laplace(structure), structure.hyper
-        parts = regions(hyper, posterior_mode(laplace))
-        return united([_from_laplace(laplace, region, attempt) for region in parts])
-    except (Declined, ConvergenceError):
-        return _plain(structure)
+    laplace = Laplace(structure)
+    parts = regions(structure.hyper, posterior_mode(laplace))
+    return united([_from_laplace(laplace, region, attempt) for region in parts])
 
 
 def _from_laplace(laplace: Laplace, region: Region, attempt: int) -> Target:
@@ -177,20 +180,8 @@ def _from_laplace(laplace: Laplace, region: Region, attempt: int) -> Target:
     warp = Warp(region.mode, hyper.bounded, region.posterior(laplace).value_and_gradient)
     centre = warp.point(np.zeros(hyper.size))
     coordinates = Coordinates(laplace.require(centre))
-    rescaled, refactored = (
-        Rescaled(coordinates, warp, region),
-        Refactored(coordinates, warp, region),
-    )
-    misfit = rescaled.misfit()
+    rescaled = Rescaled(coordinates, warp, region)
+    refactored = Refactored(coordinates, warp, region)
     # Each failed attempt raises the price of coordinates that fit less well.
-    slowdown = (1 + misfit) * 5**attempt
+    slowdown = (1 + rescaled.misfit()) * 5**attempt
     return rescaled if not hyper.size or slowdown * rescaled.cost < refactored.cost else refactored
-
-
-def _plain(structure: Structure) -> Target:
-    integrand = continuous_integrand(structure)
-    if integrand.constraints:
-        raise Declined("a long sum of effects needs a Laplace fit, and this model has none")
-    start = pooled_starts(structure, integrand)[0]
-    mode = Mode(start, pooled_axes(structure, integrand, start), firm=False)
-    return Plain(integrand, Warp(mode, structure.hyper.bounded), Region(structure.hyper, mode))

@@ -11,6 +11,7 @@ from ..hierarchy.operations import Array
 from .draws import Draws, Settings, finished
 from .target import Target
 
+TUNE = 120  # Few, since the coordinates are good already.
 _STATS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -58,7 +59,7 @@ def run_nuts(
         trace = nutpie.sample(
             model,
             draws=settings.draws,
-            tune=settings.tuning(target.tune),
+            tune=settings.tuning(TUNE),
             chains=settings.chains,
             cores=1,
             seed=settings.seed,

@@ -16,12 +16,10 @@ class Target(ABC):
     ----------
     size : the length of x.
     leading : how many of its first coordinates give the hyperparameters.
-    tune : the tuning steps that NUTS needs.
     """
 
     size: int
     leading: int
-    tune = 120
 
     @abstractmethod
     def density(self, x: Array) -> tuple[float, Array]:

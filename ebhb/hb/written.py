@@ -24,7 +24,13 @@ def sample_written(structure: Structure, settings: Settings) -> tuple[dict[str, 
                 f"The prior of {effect.name!r} has a point mass, which PyMC's samplers never land "
                 "on. Write it as a pm.Bernoulli indicator times a slab."
             )
-    model = as_pymc(structure)
+    return sample_model(as_pymc(structure), settings, 0.9)
+
+
+def sample_model(
+    model: pm.Model, settings: Settings, acceptance: float
+) -> tuple[dict[str, Array], Draws]:
+    """Return draws of a model's free variables, and the sampler's statistics."""
     continuous = bool(model.continuous_value_vars)
     shown = settings.progressbar and is_watched()
     try:
@@ -41,29 +47,22 @@ def sample_written(structure: Structure, settings: Settings) -> tuple[dict[str, 
                 quiet=not shown,
                 compute_convergence_checks=False,
                 model=model,
-                **({"target_accept": settings.acceptance(0.9)} if continuous else {}),
+                **({"target_accept": settings.acceptance(acceptance)} if continuous else {}),
             )
     except (pm.exceptions.SamplingError, RuntimeError) as error:
         raise ConvergenceError(
             f"PyMC could not sample the model. Give its variables an initval. It said: {error}"
         ) from error
     values = {x.name: trace["posterior"][x.name].values for x in model.free_RVs}
-    complete = np.isfinite(
-        next(iter(values.values())).reshape(
-            *trace["posterior"].chain.shape, trace["posterior"].sizes["draw"], -1
-        )[..., 0]
-    )
+    first = next(iter(values.values()))
+    complete = np.isfinite(first.reshape(*first.shape[:2], -1)[..., 0])
     stats = {
         _STATS.get(str(name), str(name)): x.values
         for name, x in trace["sample_stats"].data_vars.items()
         if x.ndim == 2 and x.dtype.kind in "biuf"
     }
     numbers = np.where(complete, np.arange(len(complete))[:, None], np.nan)[..., None]
-    draws = finished(
-        numbers,
-        stats,
-        settings,
-        "NUTS" if not model.discrete_value_vars else "PyMC's compound step",
-    )
+    kernel = "PyMC's compound step" if model.discrete_value_vars else "NUTS"
+    draws = finished(numbers, stats, settings, kernel)
     chains, length = draws.positions[:, 0, 0].astype(int), draws.positions.shape[1]
     return {name: x[chains, :length] for name, x in values.items()}, draws

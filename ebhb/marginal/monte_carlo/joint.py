@@ -22,6 +22,7 @@ class Joint:
 
     Attributes
     ----------
+    total, inputs : the log density of one state, as a graph, and its placeholders.
     continuous : the columns of a state that are not discrete effects.
     work : the number of array elements that one chain's value computes or reads.
     """
@@ -34,10 +35,10 @@ class Joint:
             density = log_density(graph, space.express(x.rv), constant(x.value))
             terms.append(density if x.kept is None else density.ravel()[np.flatnonzero(x.kept)])
         total = pt.add(0.0, *(term.sum() for term in terms))
-        (self._total,) = self.hyper.function([total]).outputs
-        self._inputs = [*self.hyper.inputs, *space.symbols.values()]
+        (self.total,) = self.hyper.function([total]).outputs
+        self.inputs = [*self.hyper.inputs, *space.symbols.values()]
         self.continuous = np.append(np.ones(self.hyper.size, dtype=bool), ~space.discrete)
-        tensors = [x for x in ancestors([self._total]) if isinstance(x.type, pt.TensorType)]
+        tensors = [x for x in ancestors([self.total]) if isinstance(x.type, pt.TensorType)]
         self.work = sum(graph.size(x) / (1 if x.owner else 8) for x in tensors)
 
     def values(self, states: Array) -> Array:
@@ -74,7 +75,7 @@ class Joint:
     @cached_property
     def _stable(self) -> Variable:
         """A copy of the density in which log(sigmoid(x)) and its like are made stable."""
-        return rewrite_pregrad(clone_replace(self._total))
+        return rewrite_pregrad(clone_replace(self.total))
 
     @cached_property
     def _value(self) -> Callable[..., list[Array]]:
@@ -94,4 +95,4 @@ class Joint:
             gradients = pt.grad(self._stable, symbols, disconnected_inputs="ignore")
             outputs = rewrite_pregrad(clone_replace([*outputs, *gradients]))
         memo: dict[Variable, Variable] = {}
-        return batched(self._inputs, [self.space.graph.rebuild(x, memo) for x in outputs])
+        return batched(self.inputs, [self.space.graph.rebuild(x, memo) for x in outputs])
