@@ -114,15 +114,21 @@ class Request:
         renamed = {
             x: spelled.get(x.casefold(), x) for x in frame if spelled.get(x.casefold()) not in frame
         }
+        gaps = frame[[x for x in frame if x.casefold() in spelled]].isna()
+        if len(rows := np.flatnonzero(gaps.any(axis=1))):
+            column = file.column(gaps.iloc[rows[0]].idxmax())
+            raise DataError(
+                f"{file.where(column, column.index[rows[0]])} is missing, and a formula needs "
+                f"every value. Fill in or delete the incomplete rows ({len(rows):,} in all)."
+            )
         try:
             model = bambi.Model(formula, frame.rename(columns=renamed), self.family or "gaussian")
             model.build()
         except Exception as error:  # Bambi and formulae raise errors of many kinds.
-            cause = f"there is no column {error}" if isinstance(error, KeyError) else str(error)
-            raise ModelError(
-                f"The formula cannot be fitted to {file.name}: {cause.rstrip('.')}. The columns "
-                f"are: {', '.join(frame.columns)}."
-            ) from error
+            cause = str(error).rstrip(".")
+            if isinstance(error, KeyError):
+                cause = f"there is no column {error}. The columns are: {', '.join(frame.columns)}"
+            raise ModelError(f"The formula cannot be fitted to {file.name}: {cause}.") from error
         return model
 
     def _script(self, path: Path) -> Any:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -76,6 +77,8 @@ def test_a_formula(run):
     assert report.table.index[0] == "1|batch[A]"
     assert report.eb.log_marginal == pytest.approx(-163.6635, abs=1e-3)  # By lme4.
     assert "The columns are: BATCH, Y" in run("describe --data dye.csv --formula", "y ~ x").stderr
+    Path("gap.csv").write_text("g,y,note\na,1,\nb,,\nc,3,x\n")
+    assert "row 3, column 'y'" in run("describe --data gap.csv --formula", "y ~ (1|g)").stderr
 
 
 def test_a_coverage_study(run):

@@ -146,7 +146,9 @@ def _fit_eb(model: Any, shared: dict[str, Any], options: dict[str, Any], seed: i
     except Error as error:
         failure = error
     Structure.of(model, **shared)  # A fault of the model or the data would stop HB too.
-    if "hb.fit" not in str(failure):
+    # An estimator or a method that does not apply has said what to ask for instead.
+    asked = isinstance(failure, ModelError) and set(options.values()) != {"ml", "auto"}
+    if not asked and "hb.fit" not in str(failure):
         advice = "Only EB failed: with proper hyperpriors, ebhb.hb.fit(model) needs no estimate."
         failure.args = (f"{failure}\n{advice}",)
     raise failure
