@@ -110,7 +110,7 @@ def _is_wide(graph: Graph, effect: Free, product: Variable, users: Sequence[Vari
     curved = any(kind(x.owner) != "NormalRV" and product in ancestors([x]) for x in users)
     return (
         curved
-        and np.count_nonzero(design.data) > rows * max(_LONG, rows)
+        and int(np.count_nonzero(design.data)) > rows * max(_LONG, rows)
         and effect.symbol not in ancestors(users, [product])
         and _is_steady(graph, effect, column.owner.inputs[0], 0)
     )
