@@ -1,4 +1,4 @@
-"""Samples a `Target` by the quickest kernel that suits it."""
+"""Samples a `Target` in several chains, by the quickest kernel that suits it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,14 +8,23 @@ import numpy as np
 
 from ..progress import progress
 from .draws import Draws, Settings, finished
-from .hamiltonian import pilot, run_hamiltonian
+from .hamiltonian import Plan, pilot, run_hamiltonian
 from .nuts import TUNE, run_nuts
 from .target import Target
 from .workers import run_jobs
 
 
-def sample_target(target: Target, settings: Settings, acceptance: float) -> Draws:
-    """Sample on every core. `acceptance` is the rate at which NUTS aims, if it is needed.
+def planned(target: Target, settings: Settings) -> Plan | None:
+    """Return a plan for the Hamiltonian kernel, or None if NUTS is needed."""
+    # Whatever the density compiles is compiled before any fork, and so once.
+    target.fork().density(np.zeros(target.size))
+    return None if settings.nuts else pilot(target.fork(), settings)
+
+
+def sample_target(
+    target: Target, plan: Plan | None, settings: Settings, acceptance: float
+) -> Draws:
+    """Sample on every core. `acceptance` is the rate at which NUTS aims, if there is no `plan`.
 
     Each chain has a seed of its own, so the number of cores does not matter. Ctrl-C returns the
     draws made so far.
@@ -28,9 +37,6 @@ def sample_target(target: Target, settings: Settings, acceptance: float) -> Draw
         return run_hamiltonian(target.fork(), plan, chain, tick)
 
     seeds = np.random.SeedSequence(settings.seed).generate_state(settings.chains).tolist()
-    # Whatever the density compiles is compiled before any fork, and so once.
-    target.fork().density(np.zeros(target.size))
-    plan = None if settings.nuts else pilot(target.fork(), settings)
     steps = settings.draws + (settings.tuning(TUNE) if plan is None else 0)
     with progress("Sampling", settings.chains * steps, settings.progressbar) as show:
         jobs = [partial(sample, seed) for seed in seeds]

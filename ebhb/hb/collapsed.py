@@ -9,7 +9,7 @@ from ..hierarchy.operations import Array
 from ..marginal.contract import Marginal
 from ..marginal.newton import CHEAP
 from ..marginal.tilted import Tilted
-from .chains import sample_target
+from .chains import planned, sample_target
 from .draws import Draws, Settings
 from .independence import sample_independent
 from .mirrors import Mirrors
@@ -84,7 +84,8 @@ def _sample(marginal: Marginal, mode: Mode, settings: Settings, optional: bool) 
         posterior = part.posterior(marginal)
         warp = Warp(part.mode, hyper.bounded, posterior.value_and_gradient)
         targets.append(_Collapsed(posterior, warp))
-    return sample_target(united(targets), settings, 0.8)
+    target = united(targets)
+    return sample_target(target, planned(target, settings), settings, 0.8)
 
 
 class _Collapsed(Target):

@@ -10,7 +10,10 @@ from ..hierarchy.operations import Array
 
 @dataclass(frozen=True)
 class Settings:
-    """How to sample. None leaves a choice to the sampler; `attempt` counts earlier failures."""
+    """How to sample. None leaves a choice to the sampler.
+
+    `attempt` counts the earlier failures, and `diverged` those of them that had divergences.
+    """
 
     draws: int
     tune: int | None
@@ -20,12 +23,13 @@ class Settings:
     target_accept: float | None = None
     progressbar: bool = True
     attempt: int = 0
+    diverged: int = 0
     #: Whether to go straight to NUTS, which is slower but copes with more shapes.
     nuts: bool = False
 
     def acceptance(self, usual: float = 0.8) -> float:
-        """Return the target acceptance rate, which rises with each attempt."""
-        return self.target_accept or (usual, 0.95, 0.99)[min(self.attempt, 2)]
+        """Return the target acceptance rate, which rises with each attempt that diverged."""
+        return self.target_accept or (usual, 0.95, 0.99)[min(self.diverged, 2)]
 
     def tuning(self, usual: int) -> int:
         """Return the number of tuning steps, which rises with each attempt."""

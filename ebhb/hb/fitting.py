@@ -20,6 +20,7 @@ from ..marginal.posterior import Averaged, Drawn, ModelPosterior
 from ..marginal.threads import limited_to
 from ..results import MOST_BYTES_OF_DRAWS, seed_from
 from .collapsed import sample_collapsed
+from .diagnostics import MIN_ESS, NOT_CONVERGED
 from .draws import Draws, Settings
 from .hyperpriors import with_hyperpriors
 from .mirrors import Mirrors
@@ -30,6 +31,7 @@ from .tails import Tails, is_improper, probe
 from .written import TUNE, sample_written
 
 SAMPLERS = ("collapsed", "joint", "pymc")
+_QUICK = ("independence Metropolis", "Hamiltonian")
 _DRAWS = 1000
 _ATTEMPTS = 3
 
@@ -112,25 +114,19 @@ def sample(
     with np.errstate(all="ignore"), limited_to(settings.cores), threadpool_limits(1):
         run = _Run(structure, reported_names(structure, var_names), settings.seed)
         best = run.first(SAMPLERS if sampler == "auto" else (sampler,), settings)
-        for attempt in range(1, _ATTEMPTS if sampler == "auto" else 1):
+        for _ in range(_ATTEMPTS - 1 if sampler == "auto" else 0):
             diverged = best.divergences > 0
-            if (
-                best.diagnostics.verdict != "not converged"
-                or best.interrupted
-                or not (diverged or more_draws)
-            ):
+            failed = best.diagnostics.verdict == NOT_CONVERGED and not best.interrupted
+            # A quick kernel can be thinned, which helps if the draws asked for could be enough.
+            thinnable = best.kernel in _QUICK and settings.draws * settings.chains >= 2 * MIN_ESS
+            if not (failed and (diverged or thinnable or more_draws)):
                 break
-            draws = settings.draws * (1 if diverged or not more_draws else 2)
-            nuts = attempt > 1 or best.kernel == "NUTS"
-            settings = replace(
-                settings, attempt=attempt, draws=draws, seed=settings.seed + 1, nuts=nuts
-            )
+            settings = _escalated(settings, best, not (diverged or thinnable))
+            # Divergences that outlast smaller steps call for other coordinates.
+            switch = diverged and settings.attempt > 1
+            first = 2 if best.sampler == "pymc" else int(switch)
             try:
-                # Divergences that outlast smaller steps call for other coordinates.
-                switch = diverged and attempt > 1 and best.sampler == "collapsed"
-                again = run.first(
-                    SAMPLERS[2 if best.sampler == "pymc" else int(switch) :], settings
-                )
+                again = run.first(SAMPLERS[first:], settings)
             except KeyboardInterrupt:
                 break
             if again.diagnostics.ok or _trouble(again) < _trouble(best):
@@ -138,6 +134,18 @@ def sample(
             if again.interrupted:
                 break
     return best
+
+
+def _escalated(settings: Settings, failure: HBFit, longer: bool) -> Settings:
+    """Take smaller steps after divergences, and twice the draws if `longer`. NUTS comes last."""
+    return replace(
+        settings,
+        draws=settings.draws * (1 + longer),
+        seed=settings.seed + 1,
+        attempt=settings.attempt + 1,
+        diverged=settings.diverged + (failure.divergences > 0),
+        nuts=settings.attempt > 0 or failure.kernel == "NUTS",
+    )
 
 
 def _joint_is_quicker(marginal: Marginal) -> bool:
@@ -194,9 +202,15 @@ class _Run:
                 if sampler == samplers[-1]:
                     raise
         doubts = [*self.tails.doubts, *self._mirrors.doubts(posterior)]
-        tails = replace(self.tails, doubts=doubts)
         return HBFit.of(
-            posterior, draws, self.hierarchy, sampler, tails, self.seed, settings.attempt + 1
+            posterior,
+            draws,
+            doubts,
+            self.tails.heavy,
+            hierarchy=self.hierarchy,
+            sampler=sampler,
+            random_seed=self.seed,
+            attempts=settings.attempt + 1,
         )
 
     def _collapsed(self, settings: Settings) -> tuple[ModelPosterior, Draws]:

@@ -20,7 +20,7 @@ from .target import Target
 
 _SHORTEST, _LONGEST = 1.35, 2.25  # Angles of a trajectory, around a quarter turn.
 _REFINEMENTS = (1, 3, 9, 27)
-_ACCURATE = 3.5  # An error in the energy beyond which a trajectory is run again.
+_ACCURATE = 2.0  # An error in the energy beyond which a trajectory is run again.
 _SHORTEST_STEP = 0.15  # Below this, or beyond the next two, NUTS does better.
 _WIDEST, _MOST_THINNING = 3.0, 4
 _PILOT = (15, 40, 70, 70)  # Transitions, between which the metric is fitted again.
@@ -128,7 +128,9 @@ def pilot(target: Target, settings: Settings) -> Plan | None:
         else:
             return None
     thin = _thinning(y[1 - len(steps) :])
-    return replace(plan, thin=thin) if thin <= _MOST_THINNING and plan.stretch < _WIDEST else None
+    if thin > _MOST_THINNING or not plan.stretch < _WIDEST:
+        return None
+    return replace(plan, thin=thin * (3 if settings.attempt > settings.diverged else 1))
 
 
 def run_hamiltonian(

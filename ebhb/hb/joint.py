@@ -4,6 +4,7 @@ The approximation shapes the coordinates only: the density that is sampled is th
 """
 
 from abc import abstractmethod
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ..marginal.laplace.coordinates import Coordinates, Frame
 from ..marginal.laplace.integrand import Integrand
 from ..marginal.laplace.integrand import Mode as NormalMode
 from ..marginal.laplace.marginal import Laplace
-from .chains import sample_target
+from .chains import planned, sample_target
 from .draws import Draws, Settings
 from .mode import posterior_mode
 from .noncentred import sample_noncentred
@@ -24,18 +25,23 @@ from .regions import Region, regions, united
 from .target import Target
 from .warp import Warp
 
+_FEW_ROWS = 5_000
+_MOST_MISSING_MODES = 10
+
 
 def sample_joint(structure: Structure, settings: Settings) -> tuple[dict[str, Array], Draws]:
     """Return draws of each hyperparameter and effect, and the statistics. Raises `Declined`."""
-    try:
-        target, space = choose_target(structure, settings.attempt), structure.space()
-    except (Declined, ConvergenceError):
-        space = EffectSpace(structure, sparse=False)
-        positions, draws = sample_noncentred(structure, space, settings)
-    else:
-        # Short steps cost little in few dimensions, where the posterior is furthest from normal.
-        draws = sample_target(target, settings, 0.85 if target.size > 200 else 0.92)
-        positions = draws.positions
+    with suppress(Declined, ConvergenceError):
+        laplace = Laplace(structure)
+        target = choose_target(laplace, settings.attempt)
+        plan = planned(target, settings)
+        # NUTS is slow in NumPy on few rows, so there it is the last thing to try.
+        last = settings.attempt > 1 and not laplace.is_tangled
+        if plan or last or structure.rows > _FEW_ROWS or target.modes > 1:
+            draws = sample_target(target, plan, settings, 0.85 if target.size > 200 else 0.92)
+            return _natural(structure, laplace.space, draws.positions), draws
+    space = EffectSpace(structure, sparse=False)
+    positions, draws = sample_noncentred(structure, space, settings)
     return _natural(structure, space, positions), draws
 
 
@@ -168,10 +174,11 @@ class Rescaled(_Joint):
         return self._coordinates.require(self.integrand.coefficients(point)).peak
 
 
-def choose_target(structure: Structure, attempt: int) -> Target:
+def choose_target(laplace: Laplace, attempt: int) -> Target:
     """Choose the coordinates that should give the most effective draws a second."""
-    laplace = Laplace(structure)
-    parts = regions(structure.hyper, posterior_mode(laplace))
+    if laplace.is_tangled:
+        laplace.patience = _MOST_MISSING_MODES
+    parts = regions(laplace.structure.hyper, posterior_mode(laplace))
     return united([_from_laplace(laplace, region, attempt) for region in parts])
 
 

@@ -151,8 +151,8 @@ class _Parities:
         total = np.array(_ZERO, dtype=object)
         for a, in_left in _distinct(left):
             for b, in_right in _distinct(right):
-                if (meet := in_left @ in_right > 0).any():
-                    total = self.summed(total, np.array([_ZERO, a ^ b], dtype=object)[1 * meet])
+                meet = in_left @ in_right > 0
+                total = self.summed(total, np.where(meet, np.array(a ^ b, dtype=object), _ZERO))
         return total
 
 
@@ -163,7 +163,7 @@ def _root(variable: Variable) -> Array:
 
 
 def _product(first: Array, second: Array) -> Array:
-    either = np.bitwise_xor(first, second, dtype=object, out=...)
+    either = np.asarray(first ^ second, dtype=object)
     return np.where((first == _ZERO) | (second == _ZERO), _ZERO, either)
 
 

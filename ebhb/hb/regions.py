@@ -91,7 +91,7 @@ class _Union(Target):
 
     def __init__(self, parts: Sequence[Target], signs: Array):
         self._parts, self._signs, first = parts, signs, parts[0]
-        self.size, self.leading = first.size + 1, first.leading + 1
+        self.size, self.leading, self.modes = first.size + 1, first.leading + 1, len(parts)
 
     def density(self, x: Array) -> tuple[float, Array]:
         value, shares, gradients = self._shares(x[1:])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ import xarray as xr
 
 from ..hierarchy.operations import Array
 from ..hierarchy.reported import is_hyper, reported_names
-from ..marginal.describe import Hierarchy
 from ..marginal.laws import Law, Sampled
 from ..marginal.mixture import Mixture
 from ..marginal.posterior import Averaged, Drawn, ModelPosterior
@@ -19,7 +19,6 @@ from .diagnostics import CANNOT_TELL, Diagnostics, check_draws
 from .draws import Draws
 from .hyperpriors import described
 from .mixing import effective_size
-from .tails import Tails
 
 _MOST_EFFECTS_JUDGED = 2_000
 
@@ -31,7 +30,7 @@ class HBFit(Fit):
     Attributes
     ----------
     sampler : "collapsed", "joint" or "pymc".
-    kernel : what moved the chains: "NUTS", or "independence Metropolis" where that is faster.
+    kernel : what moved the chains: "independence Metropolis", "Hamiltonian" or "NUTS".
     hyper_draws : draws of the hyperparameters and their Deterministics, with `sample_stats`.
     diagnostics : the verdict on convergence.
     hyperpriors : the hyperprior that was used for each hyperparameter, as text.
@@ -52,13 +51,11 @@ class HBFit(Fit):
         cls,
         posterior: ModelPosterior,
         draws: Draws,
-        hierarchy: Hierarchy,
-        sampler: str,
-        tails: Tails,
-        seed: int,
-        attempts: int,
+        doubts: Sequence[str],
+        heavy_tailed: Sequence[str],
+        **fields: Any,
     ) -> "HBFit":
-        """Label draws, and judge them."""
+        """Label draws, and judge them. With any `doubts`, the verdict is not a pass."""
         structure = posterior.structure
         layout = Layout.of(structure)
         chains, length = posterior.size
@@ -86,28 +83,25 @@ class HBFit(Fit):
         heavy = [
             x
             for x in names
-            if set(structure.reading.parents(structure.reading.reported[x])) & set(tails.heavy)
+            if set(structure.reading.parents(structure.reading.reported[x])) & set(heavy_tailed)
             and _is_unbounded(hyper[x].values)
         ]
         diagnostics = check_draws(
-            judged, list(structure.hyper.slices), [*notes, *tails.doubts], {*tails.heavy, *heavy}
+            judged, list(structure.hyper.slices), [*notes, *doubts], {*heavy_tailed, *heavy}
         )
-        if tails.doubts and diagnostics.ok:
+        if doubts and diagnostics.ok:
             diagnostics = replace(diagnostics, verdict=CANNOT_TELL)
         return cls(
-            hierarchy=hierarchy,
             layout=layout,
             posterior=posterior,
-            random_seed=seed,
             structure=structure,
             marginal=getattr(posterior, "marginal", None),
-            sampler=sampler,
             kernel=draws.kernel,
             hyper_draws=hyper_draws,
             diagnostics=diagnostics,
             hyperpriors=described(structure),
-            attempts=attempts,
             interrupted=draws.interrupted,
+            **fields,
         )
 
     @property
@@ -186,7 +180,7 @@ class HBFit(Fit):
         )
 
     def _error_of_sd(self, law: Law) -> Array:
-        # NUTS's draws can be antithetic in the mean and yet sticky in their squares.
+        # Hamiltonian draws can be antithetic in the mean and yet sticky in their squares.
         averaged = Sampled((law.draws - law.mean) ** 2) if isinstance(law, Sampled) else law
         spread = law.spread_of_variance if isinstance(law, Mixture) else np.sqrt(averaged.var)
         size = self._effective_size(averaged)

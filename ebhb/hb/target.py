@@ -16,10 +16,12 @@ class Target(ABC):
     ----------
     size : the length of x.
     leading : how many of its first coordinates give the hyperparameters.
+    modes : how many modes are laid over each other in it.
     """
 
     size: int
     leading: int
+    modes = 1
 
     @abstractmethod
     def density(self, x: Array) -> tuple[float, Array]:

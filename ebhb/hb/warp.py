@@ -1,8 +1,8 @@
 """Coordinates in which the posterior of the hyperparameters is close to a standard normal.
 
-Two shapes slow NUTS down. A log scale has a long tail towards a scale of 0, so each is stretched
-until its profile is normal. Two scales that share one variance make a thin ridge with a right
-angle in it, which is straightened first.
+Two shapes slow a sampler down. A log scale has a long tail towards a scale of 0, so each is
+stretched until its profile is normal. Two scales that share one variance make a thin ridge with a
+right angle in it, which is straightened first.
 """
 
 from bisect import bisect

@@ -102,9 +102,9 @@ def test_binary_groups_agree_with_a_grid(family, law):
 
 def test_fill_in_and_scales_near_zero_choose_the_coordinates():
     with np.errstate(all="ignore"):
-        assert isinstance(choose_target(Structure.of(crossed_logistic()), 0), Rescaled)
+        assert isinstance(choose_target(Laplace(Structure.of(crossed_logistic())), 0), Rescaled)
         assert isinstance(
-            choose_target(Structure.of(reference.model("grouseticks")), 0), Refactored
+            choose_target(Laplace(Structure.of(reference.model("grouseticks"))), 0), Refactored
         )
 
 
@@ -113,6 +113,22 @@ def test_the_number_of_cores_does_not_matter():
     one, two = (hb.fit(crossed_logistic(30, 5), "joint", cores=k, **options) for k in (1, 2))
     np.testing.assert_array_equal(draws_of(one, "ability"), draws_of(two, "ability"))
     assert len(np.unique(draws_of(one, "mean")[:, -1])) == 3
+
+
+@pytest.mark.slow
+def test_a_horseshoe_agrees_with_pymc_on_any_cores():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 12))
+    with pm.Model() as model:
+        scales = pm.HalfNormal("t", 0.5) * pm.HalfStudentT("local", 5, shape=12)
+        mean = x @ pm.Deterministic("b", scales * pm.Normal("z", shape=12))
+        pm.Normal("y", mean, pm.HalfNormal("s", 2), observed=rng.normal(x[:, 0]))
+    one, two = (hb.fit(model, "joint", cores=k, **QUIET) for k in (1, 2))
+    np.testing.assert_array_equal(draws_of(one, "b"), draws_of(two, "b"))
+    written = hb.fit(model, "pymc", target_accept=0.95, **QUIET)
+    for name in "tsb":
+        theirs = draws_of(written, name)[..., 0]
+        assert_close(draws_of(one, name)[..., 0], theirs.mean(), az.mcse(theirs))
 
 
 def test_with_every_hyperparameter_fixed_the_effects_are_sampled():

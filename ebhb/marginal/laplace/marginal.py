@@ -40,7 +40,8 @@ class Laplace(NormalMarginal):
 
     name = "laplace"
     exact = False
-    _patience = np.inf
+    #: How often the effects may have no mode before `conditional` raises `ConvergenceError`.
+    patience = np.inf
 
     def __init__(self, structure: Structure):
         super().__init__(structure)
@@ -77,8 +78,8 @@ class Laplace(NormalMarginal):
         origin = np.zeros(self.space.size)
         mode = self.integrand.mode(c, self._warm[-1][1]) if self._warm else None
         mode = mode or self.integrand.mode(c, origin)
-        self._patience -= mode is None
-        if self._patience < 0:
+        self.patience -= mode is None
+        if self.patience < 0:
             raise ConvergenceError("The effects have no single mode.")
         if mode is not None and np.isfinite(mode.value):
             best = max([*self._warm[:1], (mode.value, mode.theta)], key=lambda x: x[0])
@@ -119,7 +120,7 @@ class Laplace(NormalMarginal):
         # Draws around a mode cannot judge a skewed scale, nor a ring of modes.
         if self.integrand.has_normal_priors:
             trial = self.fork()
-            trial._patience = _MOST_MISSING_MODES
+            trial.patience = _MOST_MISSING_MODES
             with suppress(ConvergenceError):
                 optimum = trial.maximum(self.starts(), max_iterations)
                 if np.isfinite(optimum.value):
