@@ -108,13 +108,16 @@ class Grouped(Marginal):
 def differences(values: Values, point: Array) -> Array:
     """Return a gradient by central differences, with steps of about 0.003 standard errors."""
     steps, height = np.full(len(point), 1e-3), values(point[None])[0]
+    gradient, left = np.empty(len(point)), np.arange(len(point))
     for _ in range(4):
-        ahead, behind = np.split(values(point + np.vstack([np.diag(steps), -np.diag(steps)])), 2)
-        gradient = (ahead - behind) / (2 * steps)
+        moves = np.diag(steps)[left]
+        ahead, behind = np.split(values(point + np.vstack([moves, -moves])), 2)
+        gradient[left] = (ahead - behind) / (2 * steps[left])
         bend = np.nan_to_num(np.abs(ahead + behind - 2 * height), nan=1.0, posinf=1.0)
-        if (bend < 1e-4).all():
+        left, bend = left[bend >= 1e-4], bend[bend >= 1e-4]
+        if not len(left):
             break
-        steps = np.where(bend < 1e-4, steps, steps * np.sqrt(1e-5 / bend))
+        steps[left] *= np.sqrt(1e-5 / bend)
     return gradient
 
 
