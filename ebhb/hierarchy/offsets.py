@@ -5,7 +5,6 @@ been pooled. The product is what the centred spelling of the model calls the eff
 """
 
 from collections.abc import Sequence
-from functools import reduce
 
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -15,50 +14,53 @@ from .operations import kind
 from .reading import Free, Reading
 from .usage import factors, is_linear
 
-type Factors = list[tuple[Variable, bool]]  # Each with whether it divides.
+#: For each product, its other unknown factors, each with whether it divides.
+type Products = dict[Variable, list[tuple[Variable, bool]]]
 
 
 def name_scaled(reading: Reading, effects: Sequence[Free], consumers: Sequence[Variable]) -> None:
     """Add ``scaled_z`` to `reading`, for each offset z that no Deterministic of its size uses."""
     graph = reading.graph
-    for effect in effects:
-        name = f"scaled_{effect.name}"
-        if effect.discrete or effect.flat or reading.parents(effect.rv) or name in reading.dims:
-            continue
-        made = (x for x in reading.reported.values() if effect.symbol in graph.symbols(x))
-        if any(x is not effect.symbol and graph.size(x) == effect.size for x in made):
-            continue
-        if (scaled := _scaled(graph, effect, consumers)) is not None:
+    made = (x for name, x in reading.reported.items() if name not in reading.free)
+    named = {(symbol, graph.size(x)) for x in made for symbol in graph.symbols(x)}
+    offsets = [
+        x
+        for x in effects
+        if not (x.discrete or x.flat or graph.symbols(x.rv) or (x.symbol, x.size) in named)
+    ]
+    products = _products(graph, consumers) if offsets else {}
+    for effect in offsets:
+        name, own = f"scaled_{effect.name}", products.get(effect.symbol, {})
+        scaled = _scaled(graph, effect, own)
+        if scaled is not None and name not in reading.dims:
             reading.reported[name], reading.dims[name] = scaled, reading.dims[effect.name]
             reading.implied |= {name}
 
 
-def _scaled(graph: Graph, effect: Free, consumers: Sequence[Variable]) -> Variable | None:
-    """Return an effect times its scale, if the `consumers` see it in no other way."""
-    products = {
-        x: scales
-        for x in ancestors(consumers)
-        if kind(x.owner) in ("Mul", "TrueDiv", "Dot") and (scales := _scales(graph, effect, x))
-    }
-    if effect.symbol in ancestors(consumers, list(products)):
-        return None
+def _products(graph: Graph, consumers: Sequence[Variable]) -> dict[Variable, Products]:
+    """Return the products of each placeholder that the `consumers` see in no other way."""
+    found: dict[Variable, Products] = {}
+    for product in ancestors(consumers):
+        if kind(product.owner) not in ("Mul", "TrueDiv", "Dot"):
+            continue
+        unknown = [(x, divides) for x, divides in factors(product) if graph.symbols(x)]
+        for k, (factor, divides) in enumerate(unknown):
+            (symbol, *more), scales = graph.symbols(factor), unknown[:k] + unknown[k + 1 :]
+            alone = not (more or any(symbol in graph.symbols(x) for x, _ in scales))
+            if scales and alone and not divides and is_linear(factor):
+                found.setdefault(symbol, {})[product] = scales
+    bare = set(ancestors(consumers, [product for own in found.values() for product in own]))
+    return {symbol: own for symbol, own in found.items() if symbol not in bare}
+
+
+def _scaled(graph: Graph, effect: Free, products: Products) -> Variable | None:
+    """Return an effect times its scale, without any covariate or index that a product adds."""
     for product, scales in products.items():  # The outermost comes first.
         if all(graph.size(x) == 1 for x, _ in scales):
-            scales = [(x.ravel()[0], divides) for x, divides in scales]
-            scaled = reduce(lambda z, x: z / x[0] if x[1] else z * x[0], scales, effect.symbol)
-            return graph.fold(scaled, effect.symbol, product)
+            scaled = effect.symbol
+            for scale, divides in scales:
+                scaled = scaled / scale.ravel()[0] if divides else scaled * scale.ravel()[0]
+            return graph.fold(scaled, effect.symbol, *(x for x, _ in scales))
         if graph.shape(product) == effect.shape:
             return product
     return None
-
-
-def _scales(graph: Graph, effect: Free, product: Variable) -> Factors:
-    """Return the unknown factors that multiply an effect in `product`, or none."""
-    unknown = [(x, divides) for x, divides in factors(product) if graph.symbols(x)]
-    own = [(x, divides) for x, divides in unknown if effect.symbol in graph.symbols(x)]
-    if len(own) != 1:
-        return []
-    ((factor, divides),) = own
-    if divides or len(graph.symbols(factor)) > 1 or not is_linear(factor):
-        return []
-    return [x for x in unknown if x[0] is not factor]
