@@ -53,10 +53,12 @@ def test_an_enumeration_over_forty_predictors(capped):
 
 def test_a_dense_hessian_of_200_000_effects(capped):
     def fit():
-        x = np.random.default_rng(0).normal(size=(6, 200_000))
+        # Two factors crossed at random have a sparse Hessian whose Cholesky factor is dense.
+        rng = np.random.default_rng(0)
+        first, second = rng.integers(100_000, size=(2, 10**6))
         with pm.Model():
-            beta = pm.Normal("beta", 0, pm.HalfNormal("tau"), shape=200_000)
-            pm.Bernoulli("y", logit_p=x @ beta, observed=[0, 1, 1, 0, 1, 0])
+            u, v = (pm.Normal(x, 0, pm.HalfNormal(f"sd_{x}"), shape=100_000) for x in "uv")
+            pm.Normal("y", u[first] + v[second], 1, observed=rng.normal(size=10**6))
             ebhb.eb.fit(integration="laplace")
 
     with pytest.raises(ebhb.ModelError, match=r"200,000 effects .* GB.*sampler='pymc'"):
