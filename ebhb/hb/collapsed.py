@@ -40,7 +40,7 @@ def sample_collapsed(
     )
     for _ in range(_MOST_REFINEMENTS):
         draws = _sample(marginal, mode, settings, optional)
-        points = Mirrors.of(marginal.structure).reflected_points(draws.positions, settings.seed)
+        points = Mirrors(marginal.structure).reflected_points(draws.positions, settings.seed)
         draws = replace(draws, positions=points)
         better = marginal if draws.interrupted else _accurate(marginal, _across(draws.positions))
         if better is marginal:

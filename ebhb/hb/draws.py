@@ -27,6 +27,11 @@ class Settings:
     #: Whether to go straight to NUTS, which is slower but copes with more shapes.
     nuts: bool = False
 
+    @property
+    def thinning(self) -> int:
+        """How much more a quick kernel is thinned, after an attempt that mixed too slowly."""
+        return 3 if self.attempt > self.diverged else 1
+
     def acceptance(self, usual: float = 0.8) -> float:
         """Return the target acceptance rate, which rises with each attempt that diverged."""
         return self.target_accept or (usual, 0.95, 0.99)[min(self.diverged, 2)]

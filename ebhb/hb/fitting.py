@@ -122,9 +122,10 @@ def sample(
             if not (failed and (diverged or thinnable or more_draws)):
                 break
             settings = _escalated(settings, best, not (diverged or thinnable))
-            # Divergences that outlast smaller steps call for other coordinates.
-            switch = diverged and settings.attempt > 1
-            first = 2 if best.sampler == "pymc" else int(switch)
+            # Divergences call for other coordinates: at once if joint, otherwise if they persist.
+            first = SAMPLERS.index(best.sampler)
+            if diverged and best.sampler != "pymc":
+                first = int(settings.attempt > 1)
             try:
                 again = run.first(SAMPLERS[first:], settings)
             except KeyboardInterrupt:
@@ -169,7 +170,7 @@ class _Run:
     def __init__(self, structure: Structure, names: Sequence[str], seed: int):
         self.structure, self.names, self.tails, self.seed = structure, names, Tails(), seed
         self.marginal: Marginal | None = None
-        self._mirrors = Mirrors.of(structure)
+        self._mirrors = Mirrors(structure)
         try:
             self.marginal, declined = choose(structure)
             self.hierarchy = Hierarchy.of(structure, self.marginal.name, declined)

@@ -130,7 +130,7 @@ def pilot(target: Target, settings: Settings) -> Plan | None:
     thin = _thinning(y[1 - len(steps) :])
     if thin > _MOST_THINNING or not plan.stretch < _WIDEST:
         return None
-    return replace(plan, thin=thin * (3 if settings.attempt > settings.diverged else 1))
+    return replace(plan, thin=thin * settings.thinning)
 
 
 def run_hamiltonian(

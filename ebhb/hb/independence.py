@@ -62,6 +62,7 @@ def sample_independent(
         if not needed <= most_thinning:
             return None
         wanted = min(ceil(needed * (_CARE if target.cost < _SLIGHT else 1)), most_thinning)
+        wanted = max(wanted, settings.thinning)
         if wanted <= thin:
             break
         more = weigh(proposal, (wanted - thin) * settings.draws * settings.chains, "Sampling")

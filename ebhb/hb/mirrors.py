@@ -6,7 +6,7 @@ mode starts from each image, and the draws are checked for an image that they ha
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
@@ -36,12 +36,6 @@ class Mirrors:
         self._variables = (*structure.hyper.variables, *structure.effects)
         self.exact = [x for x in self._changes if self._is_exact(x)]
         self.rough = [x for x in self._changes if not any(x is y for y in self.exact)]
-
-    @classmethod
-    @lru_cache(1)
-    def of(cls, structure: Structure) -> "Mirrors":
-        """Return the mirrors of a model, which the steps of one fit share."""
-        return cls(structure)
 
     def on_points(self, changes: Sequence[Signs]) -> Array:
         """Return in rows the signs that multiply a point, for the changes that move it."""

@@ -48,7 +48,7 @@ def posterior_mode(marginal: Marginal) -> Mode:
     target, hyper = Tilted.posterior(marginal), marginal.structure.hyper
     if not hyper.size:
         return Mode(np.zeros(0), np.zeros((0, 0)), firm=True)
-    mirrors = Mirrors.of(marginal.structure)
+    mirrors = Mirrors(marginal.structure)
     exact, rough = mirrors.on_points(mirrors.exact), mirrors.on_points(mirrors.rough)
     starts = _starts(target, (np.vstack([exact, rough]) < 0).any(0))
     waiting = [(x, False) for x in starts[: 3 if marginal.cost < 200 else 1]]
