@@ -1,5 +1,7 @@
 """Many parallel problems or many predictors. Called with no arguments, each builds an example."""
 
+from typing import Any
+
 import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
@@ -28,14 +30,20 @@ def two_groups(
 def _regression(y: ArrayLike, x: ArrayLike | None) -> tuple[np.ndarray, np.ndarray, list, float]:
     """Return the outcome, the predictors, their names and the unit of the outcome."""
     y = checks.numbers(y, "y", missing=True)
-    return y, *checks.covariates(x, len(y)), checks.spread(np.sqrt(np.nanmean(y**2)))
+    return y, *checks.covariates(x, len(y)), checks.spread(np.nanstd(y))
+
+
+def _level(y: np.ndarray, unit: float) -> Any:
+    """Return an intercept, or 0 for an outcome that is centred already."""
+    centred = abs(np.nanmean(y)) < 2 * unit / np.sqrt(np.isfinite(y).sum())
+    return 0.0 if centred else pm.Normal("intercept", np.nanmean(y), 10 * unit)
 
 
 def ridge(y: ArrayLike | None = None, x: ArrayLike | None = None) -> pm.Model:
     """Ridge regression (Hoerl and Kennard 1970), with any number of predictors.
 
-    There is no intercept, and one prior serves every coefficient: centre ``y``, and standardise
-    the columns of ``x`` unless they share a unit.
+    There is an intercept unless the mean of ``y`` is within two standard errors of 0. One prior
+    serves every coefficient, so the columns of ``x`` are taken to share a unit.
     """
     if y is None:
         y, x = simulated.ridge()
@@ -44,7 +52,7 @@ def ridge(y: ArrayLike | None = None, x: ArrayLike | None = None) -> pm.Model:
         tau = pm.HalfNormal("tau", 2.5 * unit * np.sqrt(len(x)) / np.linalg.norm(x))
         sigma = pm.HalfNormal("sigma", 2.5 * unit)
         beta = pm.Normal("beta", 0, tau, dims="predictor")
-        pm.Normal("y", x @ beta, sigma, observed=y)
+        pm.Normal("y", _level(y, unit) + x @ beta, sigma, observed=y)
     return model
 
 
@@ -54,7 +62,7 @@ def spike_and_slab(
     """Variable selection (George and Foster 2000), with independent normal slabs.
 
     Each predictor is in the model with probability ``w``. Give ``sigma`` if the sd of the noise
-    is known. Prepare the data as for `ridge`.
+    is known. The intercept and ``x`` are as in `ridge`.
     """
     if y is None:
         y, x = simulated.spike_and_slab()
@@ -66,5 +74,7 @@ def spike_and_slab(
         included = pm.Bernoulli("included", w, dims="predictor")
         slab = pm.Normal("slab", 0, tau, dims="predictor")
         beta = pm.Deterministic("beta", included * slab, dims="predictor")
-        pm.Normal("y", x @ beta, known or pm.HalfNormal("sigma", 2.5 * unit), observed=y)
+        pm.Normal(
+            "y", _level(y, unit) + x @ beta, known or pm.HalfNormal("sigma", 2.5 * unit), observed=y
+        )
     return model

@@ -3,7 +3,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 
-from ebhb import models
+from ebhb import eb, models
 from ebhb.errors import DataError
 from tests import reference
 
@@ -64,3 +64,14 @@ def test_rows_with_one_label_share_an_effect():
 def test_bad_data_are_named(builder, arguments, message):
     with pytest.raises(DataError, match=message):
         builder(*arguments)
+
+
+@pytest.mark.parametrize("build", [models.ridge, models.spike_and_slab])
+def test_a_regression_does_not_depend_on_the_level_of_its_outcome(build):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(50, 5))
+    x -= x.mean(0)
+    y = x @ [2, -1, 0, 0, 0] + rng.normal(size=50)
+    centred, shifted = (eb.fit(build(y - y.mean() + level, x)) for level in (0, 100))
+    assert shifted.hyper.intercept == pytest.approx(100)
+    np.testing.assert_allclose(shifted.mean.beta, centred.mean.beta, atol=1e-5)
