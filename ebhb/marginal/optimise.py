@@ -156,7 +156,10 @@ def _scan(objective: Objective, best: Climb, found: Edges, bounded: Array) -> Ar
     lines = [(best.point, -x, inwards) for x in directions if x[bounded].any()]
     lines += [(mirrored, -ray, inwards) for ray in found.rays if (mirrored != best.point).any()]
     if cost < CHEAP and not best.runaway:
-        distances = np.geomspace(1, 12, 12 if cost < 30 else 5 if cost < 200 else 2)
+        # A search for the effects' mode can take a hundred times as long at an absurd scale.
+        distances = (
+            np.geomspace(1, 12, 12 if cost < 30 else 5) if cost < 200 else np.array([1, 4.0])
+        )
         axes = np.eye(len(bounded))[bounded]
         lines += [(best.point, axis, distances) for axis in (*axes, *-axes)]
     for origin, line, distances in lines:
