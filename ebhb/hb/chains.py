@@ -9,7 +9,6 @@ import numpy as np
 from ..progress import progress
 from .draws import Draws, Settings, finished
 from .hamiltonian import Plan, pilot, run_hamiltonian
-from .nuts import TUNE, run_nuts
 from .target import Target
 from .workers import run_jobs
 
@@ -29,6 +28,12 @@ def sample_target(
     Each chain has a seed of its own, so the number of cores does not matter. Ctrl-C returns the
     draws made so far.
     """
+    steps = settings.draws
+    if plan is None:
+        # Imported here because nutpie takes longer to load than most fits to run.
+        from .nuts import TUNE, run_nuts
+
+        steps += settings.tuning(TUNE)
 
     def sample(seed: int, tick: Callable[[], None]) -> Draws:
         chain = replace(settings, chains=1, seed=seed)
@@ -37,7 +42,6 @@ def sample_target(
         return run_hamiltonian(target.fork(), plan, chain, tick)
 
     seeds = np.random.SeedSequence(settings.seed).generate_state(settings.chains).tolist()
-    steps = settings.draws + (settings.tuning(TUNE) if plan is None else 0)
     with progress("Sampling", settings.chains * steps, settings.progressbar) as show:
         jobs = [partial(sample, seed) for seed in seeds]
         done = run_jobs(jobs, settings.cores, show, lambda x: x.interrupted)
