@@ -1,5 +1,6 @@
 """The posterior mode of the hyperparameters, and coordinates that are whitened there."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from ..errors import DataError
 from ..hierarchy.checks import impossible_rows
 from ..hierarchy.operations import Array
 from ..marginal.contract import Marginal
-from ..marginal.newton import climb, whitening
+from ..marginal.newton import CHEAP, climb, whitening
 from ..marginal.tilted import Tilted
 from .mirrors import Mirrors
 
@@ -54,15 +55,17 @@ def posterior_mode(marginal: Marginal) -> Mode:
     waiting = [(x, False) for x in starts[: 3 if marginal.cost < 200 else 1]]
     modes: list[Mode] = []
     while waiting and len(modes) < _MOST_MODES:
-        start, is_image = waiting.pop(0)
-        if modes and _only_rises(target, start, modes[0].point):
+        start, is_guess = waiting.pop(0)
+        if is_guess and _only_rises(target, start, modes[0].point):
             continue
         mode = _climbed(target, start)
         if not mode.firm:
-            if is_image or (modes and mode.height < modes[0].log_mass - 20):
+            if is_guess or (modes and mode.height < modes[0].log_mass - 20):
                 continue
             return mode
-        if all(_distance(x, _beside(x, mode, exact)) > 2 + (not is_image) for x in modes):
+        if all(_distance(x, _beside(x, mode, exact)) > 2 + (not is_guess) for x in modes):
+            if not modes:
+                waiting += [(x, True) for x in _bumps(target, mode)]
             modes = sorted([*modes, mode], key=lambda x: -x.log_mass)
             if len(rough) and mode.log_mass > modes[0].log_mass - _NEGLIGIBLE:
                 images = rough * mode.point
@@ -93,6 +96,27 @@ def _starts(target: Tilted, mirrored: Array) -> Array:
             "any fixed values against their supports, or give the hyperparameters an initval."
         )
     return starts[[i for i in np.argsort(-heights) if np.isfinite(heights[i])]]
+
+
+def _bumps(target: Tilted, mode: Mode) -> Iterator[Array]:
+    """Yield where the density peaks again along a scale, as when prior and data conflict."""
+    bounded = target.marginal.structure.hyper.bounded
+    if target.cost * bounded.sum() > CHEAP:
+        return
+    distances = np.arange(0.75, 15, 0.75 if target.cost < 200 else 1.5)
+    for axis in np.eye(len(bounded))[bounded]:
+        for points in (
+            mode.point + np.outer(distances, axis),
+            mode.point - np.outer(distances, axis),
+        ):
+            heights = [mode.height]
+            for part in np.array_split(points, 1 if target.cost < 50 else len(points)):
+                heights += target.values(part).tolist()
+                if not heights[-1] > mode.height - _HOPELESS:
+                    break
+            middle = np.array(heights[1:-1])
+            peaks = (middle > heights[:-2]) & (middle >= heights[2:])
+            yield from points[np.flatnonzero(peaks & (middle > mode.height - _HOPELESS / 2))]
 
 
 def _climbed(target: Tilted, start: Array) -> Mode:

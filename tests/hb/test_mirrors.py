@@ -13,6 +13,7 @@ from ebhb import hb
 from ebhb.hb.mirrors import Mirrors
 from ebhb.hb.parity import _solutions, sign_changes
 from ebhb.hierarchy.structure import Structure
+from tests import schools
 
 Y = np.random.default_rng(0).normal(0.5, 1.5, 30)
 TABLE = np.outer(Y[:20], [1.0, -0.6, 0.8]) + np.random.default_rng(1).normal(0, 0.4, (20, 3))
@@ -172,3 +173,16 @@ def test_the_basis_spans_the_solutions(equations):
         spanned += [x ^ solution for x in spanned]
     expected = [x for x in range(64) if not any((x & e).bit_count() % 2 for e in equations)]
     assert sorted(spanned) == expected
+
+
+@pytest.mark.parametrize(("stretch", "spread"), [(3.7, 1.0), (3.4, 1.3)])
+def test_a_scale_whose_prior_and_data_conflict_visits_both_modes(stretch, spread):
+    y, se, logs = stretch * schools.Y, schools.SE, np.linspace(-14, 10, 2001)
+    model = schools.normal_means(
+        y, mu=lambda: pm.Normal("mu", 0, 100), tau=lambda: pm.LogNormal("tau", -3, spread)
+    )
+    covariances = (np.diag(se**2 + np.exp(2 * x)) + 100**2 for x in logs)
+    heights = [stats.multivariate_normal.logpdf(y, cov=x) for x in covariances]
+    weights = special.softmax(heights + stats.norm.logpdf(logs, -3, spread))
+    fit = hb.fit(model, random_seed=0, progressbar=False)
+    assert_close(fit.hyper_draws["posterior"]["tau"] < 2, weights[logs < np.log(2)].sum())
