@@ -10,8 +10,8 @@ import numpy as np
 
 from ..errors import ConvergenceError, Declined
 from ..hierarchy.effects import EffectSpace
-from ..hierarchy.hyper import batched
 from ..hierarchy.operations import Array
+from ..hierarchy.source import batched
 from ..hierarchy.structure import Structure
 from ..marginal.laplace.coordinates import Coordinates, Frame
 from ..marginal.laplace.integrand import Integrand

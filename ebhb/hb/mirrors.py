@@ -12,8 +12,9 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import special
 
-from ..hierarchy.hyper import batched, log_density
+from ..hierarchy.densities import log_density
 from ..hierarchy.operations import Array
+from ..hierarchy.source import batched
 from ..hierarchy.structure import Structure
 from ..marginal.posterior import Posterior
 from .mixing import effective_size

@@ -9,8 +9,8 @@ from pytensor.tensor.elemwise import Elemwise
 from scipy.sparse.csgraph import connected_components
 
 from ..errors import DataError, ModelError
+from .densities import log_density
 from .graph import constant, is_random
-from .hyper import log_density
 from .operations import Array, kind
 from .reading import Distributed, Free, Observation, Reading
 

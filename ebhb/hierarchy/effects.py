@@ -12,8 +12,8 @@ from pytensor.graph.traversal import ancestors
 
 from .affine import Affine
 from .coefficients import Coefficients, Known, Registry
+from .densities import log_density, log_jacobian, unconstrained
 from .graph import constant
-from .hyper import log_density, log_jacobian, unconstrained
 from .linear import LinearReader
 from .operations import Array
 from .priors import missing_constant, standardised

@@ -7,58 +7,22 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from cachetools import LRUCache
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort
 
-from .counts import stable_log_density
+from .densities import forward, log_density, log_jacobian, unconstrained
 from .graph import Graph, constant
 from .operations import Array
 from .reading import Free
-from .source import to_numpy
+from .source import batched, to_numpy
 
 # Differentiating a graph takes longer than fitting a small model, so gradients are shared
 # between models whose graphs are equal.
 _GRADIENTS: LRUCache = LRUCache(256)
 _LARGEST_SHARED_CONSTANT = 64
-_KEEP_SHAPE = {"log", "logodds", "interval", "ordered", "cholesky-cov-packed"}
-
-
-def unconstrained(graph: Graph, variable: Free) -> tuple[Variable, Variable]:
-    """Return a placeholder on the real line, and the variable in terms of it."""
-    transform, inputs = variable.transform, variable.rv.owner.inputs
-    if transform is None:
-        return variable.symbol, variable.symbol
-    kept = getattr(transform, "name", None) in _KEEP_SHAPE
-    shape = variable.shape if kept else graph.shape(_forward(graph, variable))
-    free = pt.TensorType("float64", shape)(f"{variable.name}_free")
-    return free, graph.fold(transform.backward(free, *inputs), *inputs)
-
-
-def log_jacobian(graph: Graph, variable: Free, free: Variable) -> Variable:
-    """Return the log Jacobian of the map from the placeholder that `unconstrained` gave."""
-    if variable.transform is None:
-        return constant(0.0)
-    inputs = variable.rv.owner.inputs
-    return graph.fold(variable.transform.log_jac_det(free, *inputs), *inputs)
-
-
-def _forward(graph: Graph, variable: Free) -> Variable:
-    if variable.transform is None:
-        return variable.symbol
-    inputs = variable.rv.owner.inputs
-    return graph.fold(variable.transform.forward(variable.symbol, *inputs), *inputs)
-
-
-def log_density(graph: Graph, rv: Variable, value: Variable) -> Variable:
-    """Return PyMC's elementwise log density of a frozen distribution, frozen."""
-    density = stable_log_density(rv, value)
-    density = pm.logp(rv, value, warn_rvs=False) if density is None else density
-    return graph.fold(density, value, *rv.owner.inputs)
 
 
 class HyperSpace:
@@ -135,7 +99,7 @@ class HyperSpace:
 
     @cached_property
     def _transformed(self) -> list[Variable]:
-        return [_forward(self.graph, variable) for variable in self.variables]
+        return [forward(self.graph, variable) for variable in self.variables]
 
     @cached_property
     def centre(self) -> Array:
@@ -237,14 +201,6 @@ class HyperFunction:
             if key is not None:
                 _GRADIENTS[key] = function
         return function
-
-
-def batched(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable[..., list[Array]]:
-    """Compile `outputs` for inputs with one more leading axis. Results broadcast against it."""
-    stacks = {x: pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in inputs}
-    return to_numpy(
-        list(stacks.values()), vectorize_graph(list(outputs), stacks) if outputs else []
-    )
 
 
 def _slices(shapes: Sequence[tuple[int, ...]]) -> list[slice]:

@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 from .graph import Graph
 from .operations import kind
 from .reading import Free, Reading
-from .usage import factors, is_linear
+from .scaling import factors, is_linear
 
 #: For each product, its other unknown factors, each with whether it divides.
 type Products = dict[Variable, list[tuple[Variable, bool]]]

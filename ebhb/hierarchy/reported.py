@@ -7,9 +7,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ..errors import ModelError
-from .hyper import batched
 from .operations import Array
-from .source import to_numpy
+from .source import batched, to_numpy
 from .structure import Structure
 
 

@@ -9,7 +9,8 @@ from pytensor.graph.traversal import ancestors
 
 from ..errors import ModelError
 from .reading import Reading
-from .usage import one_element_a_row, scaled_variables
+from .scaling import scaled_variables
+from .usage import one_element_a_row
 
 _FEW = 20  # Up to this many means with a constant prior can be maximised over safely.
 

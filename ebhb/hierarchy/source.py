@@ -6,15 +6,17 @@ from types import CodeType
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.basic import ScalarOp
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from .operations import NAMESPACE, expression, kind, operation
+from .operations import NAMESPACE, Array, expression, kind, operation
 
 type Line = tuple[Sequence[str], str, Sequence[str]]  # targets, expression, names that it reads
 
@@ -53,6 +55,14 @@ def to_numpy(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callabl
     arguments = [f"x{i}" for i in range(len(inputs))]
     results = writer.write(outputs, dict(zip(inputs, arguments, strict=True)))
     return assemble([*arguments, "rng=None"], writer.lines, results, writer.bound)
+
+
+def batched(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable[..., list[Array]]:
+    """Compile `outputs` for inputs with one more leading axis. Results broadcast against it."""
+    stacks = {x: pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in inputs}
+    return to_numpy(
+        list(stacks.values()), vectorize_graph(list(outputs), stacks) if outputs else []
+    )
 
 
 class _Writer:

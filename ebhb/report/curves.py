@@ -14,8 +14,8 @@ from ..eb import EBFit
 from ..eb.nonparametric import NonparametricFit
 from ..errors import Error
 from ..hb import HBFit
+from ..hierarchy.densities import log_density
 from ..hierarchy.graph import constant
-from ..hierarchy.hyper import log_density
 from ..hierarchy.operations import Array
 from ..marginal.laws import Law, Sampled
 from ..marginal.posterior import Averaged

@@ -16,9 +16,10 @@ from ..eb.nonparametric import NonparametricFit
 from ..errors import DataError, Declined, ModelError
 from ..hb import HBFit
 from ..hb.support import sigma_points, support
+from ..hierarchy.densities import log_density
 from ..hierarchy.graph import constant
-from ..hierarchy.hyper import batched, log_density
 from ..hierarchy.operations import Array
+from ..hierarchy.source import batched
 from ..hierarchy.structure import Structure
 from ..marginal.choose import choose
 from ..marginal.posterior import Averaged, Drawn

@@ -12,11 +12,12 @@ from scipy import special
 
 from ..errors import Declined
 from ..hierarchy.affine import ONE, Affine
+from ..hierarchy.densities import log_density
 from ..hierarchy.graph import constant
-from ..hierarchy.hyper import batched, log_density
 from ..hierarchy.kernel import Kernel
 from ..hierarchy.operations import Array
 from ..hierarchy.reading import Observation
+from ..hierarchy.source import batched
 from ..hierarchy.structure import Structure
 from ..hierarchy.terms import Term
 from ..marginal.contract import Marginal

@@ -11,10 +11,11 @@ import numpy as np
 import pytensor.tensor as pt
 
 from ..errors import Declined
+from ..hierarchy.densities import log_density
 from ..hierarchy.graph import constant
-from ..hierarchy.hyper import batched, log_density
 from ..hierarchy.operations import Array
 from ..hierarchy.reading import Observation
+from ..hierarchy.source import batched
 from ..hierarchy.terms import Term
 from ..marginal.contract import Marginal
 

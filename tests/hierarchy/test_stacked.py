@@ -3,7 +3,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 
-from ebhb.hierarchy.hyper import batched
+from ebhb.hierarchy.source import batched
 
 INDEX = np.array([2, 0, 2])
 EXPRESSIONS = {

@@ -10,10 +10,11 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 
+from ...hierarchy.densities import log_density
 from ...hierarchy.effects import EffectSpace
 from ...hierarchy.graph import constant
-from ...hierarchy.hyper import batched, log_density
 from ...hierarchy.operations import Array
+from ...hierarchy.source import batched
 from ...hierarchy.structure import Structure
 
 

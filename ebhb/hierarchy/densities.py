@@ -1,0 +1,45 @@
+"""A frozen variable's log density, and its map from the real line."""
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from .counts import stable_log_density
+from .graph import Graph, constant
+from .reading import Free
+
+_KEEP_SHAPE = {"log", "logodds", "interval", "ordered", "cholesky-cov-packed"}
+
+
+def unconstrained(graph: Graph, variable: Free) -> tuple[Variable, Variable]:
+    """Return a placeholder on the real line, and the variable in terms of it."""
+    transform, inputs = variable.transform, variable.rv.owner.inputs
+    if transform is None:
+        return variable.symbol, variable.symbol
+    kept = getattr(transform, "name", None) in _KEEP_SHAPE
+    shape = variable.shape if kept else graph.shape(forward(graph, variable))
+    free = pt.TensorType("float64", shape)(f"{variable.name}_free")
+    return free, graph.fold(transform.backward(free, *inputs), *inputs)
+
+
+def log_jacobian(graph: Graph, variable: Free, free: Variable) -> Variable:
+    """Return the log Jacobian of the map from the placeholder that `unconstrained` gave."""
+    if variable.transform is None:
+        return constant(0.0)
+    inputs = variable.rv.owner.inputs
+    return graph.fold(variable.transform.log_jac_det(free, *inputs), *inputs)
+
+
+def forward(graph: Graph, variable: Free) -> Variable:
+    """Return the variable mapped to the real line."""
+    if variable.transform is None:
+        return variable.symbol
+    inputs = variable.rv.owner.inputs
+    return graph.fold(variable.transform.forward(variable.symbol, *inputs), *inputs)
+
+
+def log_density(graph: Graph, rv: Variable, value: Variable) -> Variable:
+    """Return PyMC's elementwise log density of a frozen distribution, frozen."""
+    density = stable_log_density(rv, value)
+    density = pm.logp(rv, value, warn_rvs=False) if density is None else density
+    return graph.fold(density, value, *rv.owner.inputs)
