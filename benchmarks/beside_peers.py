@@ -135,6 +135,8 @@ def hierarchical(plan: Plan) -> Iterator[str]:
         ("Logistic, 2,000 groups of 10", "logistic", 2000, 20),
         ("Crossed logistic, 300 × 24", "crossed", 300, 20),
         ("grouseticks", "grouseticks", 0, 5),
+        ("Logistic, correlated slopes, 40 groups of 10", "logistic slopes", 40, 10),
+        ("Crossed Poisson, 6 × 6", "league", 6, 10),
     ]
     draws = 200 if plan.quick else None
 

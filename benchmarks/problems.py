@@ -58,7 +58,10 @@ class Problem:
         if self.slope:
             spread = pm.HalfNormal.dist(unit, shape=2)
             root = pm.LKJCholeskyCov("root", n=2, eta=2, sd_dist=spread)[0]
-            u = pm.MvNormal(factor, np.zeros(2), chol=root, shape=(len(levels), 2))
+            if centred:
+                u = pm.MvNormal(factor, np.zeros(2), chol=root, shape=(len(levels), 2))
+            else:
+                u = pm.Normal(factor, shape=(len(levels), 2)) @ root.T
             return u[index, 0] + u[index, 1] * self.frame[self.slope].to_numpy(float)
         sd = pm.HalfNormal(f"sd_{factor}", unit)
         if centred:
@@ -120,6 +123,10 @@ PROBLEMS = {
     ),
     "crossed": lambda n, seed: simulated(
         "binomial", dict(zip("gh", np.indices((n, 24)).reshape(2, -1), strict=True)), seed
+    ),
+    "logistic slopes": lambda n, seed: simulated("binomial", _tens(n), seed, slope=True),
+    "league": lambda n, seed: simulated(
+        "poisson", dict(zip("gh", np.indices((n, n, 2)).reshape(3, -1), strict=False)), seed
     ),
     "insteval": lambda *_: _published(
         "InstEval", "gaussian", "y", ("service",), ("s", "d", "dept")

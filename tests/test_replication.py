@@ -70,7 +70,7 @@ def test_dask_gives_the_same_study_and_survives_a_killed_worker(run_here, monkey
     distributed = pytest.importorskip("distributed")
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(2, **options) as cluster, distributed.Client(cluster) as client:
-        alone()
+        alone(60)
         run_here.clear()
         assert_same(study(executor=client))
         assert run_here == [0, 1]

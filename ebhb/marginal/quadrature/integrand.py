@@ -16,10 +16,6 @@ from .staged import Function, Staged
 ROWS = 32_768  #: The length of the arrays that a kernel works on, which then stay in cache.
 _NODES = 1 << 18  # Nodes of all cells that are held at once.
 
-# Once it has freed a large block, glibc keeps smaller ones for reuse. Until then, it hands the
-# temporary arrays back to the system, and faulting them in again can double the time.
-np.empty(3_000_000)
-
 
 @dataclass(eq=False)
 class Part:
