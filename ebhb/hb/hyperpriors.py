@@ -38,7 +38,10 @@ def with_hyperpriors(
             "hyperpriors must be 'weak' or a dict such as {'tau': pm.HalfNormal.dist(1)}, "
             f"not {hyperpriors!r}."
         )
-    return structure.with_hyperpriors(hyperpriors) if hyperpriors else structure
+    # A covariance is sampled in other coordinates than it is searched in.
+    if hyperpriors or any(x.is_covariance for x in structure.hyper.variables):
+        return structure.with_hyperpriors(hyperpriors or {})
+    return structure
 
 
 def described(structure: Structure) -> dict[str, str]:

@@ -106,6 +106,7 @@ def read(
     source: Any,
     fixed: Mapping[str, Any] | None = None,
     priors: Mapping[str, Variable] | None = None,
+    sampling: bool = False,
 ) -> Reading:
     """Freeze a model, with `fixed` variables made constants and `priors` put in place."""
     model, lowered, shifts = plain_model(source)
@@ -161,7 +162,7 @@ def read(
                 rv, initial = _replacement(name, priors[name], shape, graph), None
                 # An ordering is part of the model; any other transform follows the support.
                 transform = transform if getattr(transform, "name", None) == "ordered" else None
-            transform = searchable(transform or default_transform(rv))
+            transform = searchable(transform or default_transform(rv), shape, sampling)
             initial = None if isinstance(initial, str | Variable) else initial
             reading.free[name] = Free(name, rv, shape, stand_in, transform, initial)
         memo[lowered.get(variable, variable)] = stand_in

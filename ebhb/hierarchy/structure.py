@@ -84,11 +84,11 @@ class Structure:
         return structure
 
     def with_hyperpriors(self, priors: Mapping[str, Variable]) -> "Structure":
-        """Return the same model with other hyperpriors. Its points may mean something else."""
+        """Return the model for sampling, with other hyperpriors. Its points may differ."""
         _check_names("hyperpriors", priors, list(self.hyper.slices))
         priors = {**self.priors, **priors}
         structure = Structure(
-            self.source, read(self.source, self.fixed, priors), self.roles, priors
+            self.source, read(self.source, self.fixed, priors, sampling=True), self.roles, priors
         )
         pairs = zip(structure.observations, self.observations, strict=True)
         structure.observations = tuple(
