@@ -1,7 +1,8 @@
 """The effects as one vector θ, and the model's densities as functions of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
+from operator import methodcaller
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -55,35 +56,35 @@ class EffectSpace:
         self.size = 0
         self._memo: dict[Variable, Variable] = {}
         self._alone: dict[Variable, Variable] = {}
-        #: Each effect's log density, which most methods never ask for.
-        self._densities: dict[str, Callable[[], Variable]] = {}
+        # Most methods never ask for these. Bound methods would make a cycle, and hold the data.
+        self._densities: dict[str, Callable[[EffectSpace], Variable]] = {}
         normal, discrete = [np.zeros(0, dtype=bool)], [np.zeros(0, dtype=bool)]
         users = [x.rv for x in (*structure.effects, *structure.observations)]
         for effect in structure.effects:
             is_normal = False
             if sparse and (long := sparse_form(graph, effect, structure.effects, users)):
                 symbol, value, is_normal = long.symbol, long.value, long.density is None
-                density = partial(self._standard, None, symbol)
+                density = methodcaller("_standard", None, symbol)
                 if long.density is not None:
-                    density = partial(self.express, long.density)
+                    density = methodcaller("express", long.density)
                 self._memo |= {x: self.express(total) for x, total in long.totals.items()}
                 if long.alone is not None:
                     self._alone[effect.symbol] = long.alone
             elif series := unscaled(graph, effect):
                 symbol, value, written = series
-                density = partial(self.express, written)
+                density = methodcaller("express", written)
             elif form := standardised(graph, effect):
                 symbol, value, standard = form
-                is_normal, density = standard is None, partial(self._standard, standard, symbol)
+                is_normal, density = standard is None, methodcaller("_standard", standard, symbol)
             elif natural or effect.discrete:
                 symbol = value = effect.symbol
-                density = partial(self._as_written, effect, None)
+                density = methodcaller("_as_written", effect, None)
             elif shaped := unshaped(graph, effect, {x.symbol for x in self.hyper.variables}):
                 symbol, value, written = shaped
-                density = partial(self.express, written)
+                density = methodcaller("express", written)
             else:
                 symbol, value = unconstrained(graph, effect)
-                density = partial(self._as_written, effect, symbol)
+                density = methodcaller("_as_written", effect, symbol)
             self._memo[effect.symbol] = self.express(value)
             size = graph.size(symbol)
             self.symbols[effect.name], self._densities[effect.name] = symbol, density
@@ -146,7 +147,7 @@ class EffectSpace:
 
     def log_prior(self, name: str) -> Variable:
         """Return the log density of one effect's coordinates, as an expression of θ."""
-        return self._densities[name]()
+        return self._densities[name](self)
 
     def _standard(self, standard: Variable | None, z: Variable) -> Variable:
         rv = self.graph.fold(pm.Normal.dist()) if standard is None else standard

@@ -253,7 +253,7 @@ def _compressed(matrix: Array) -> sparse.csr_array:
     """Return a dense matrix as a sparse one, in a third of the time that SciPy's search takes."""
     used = matrix != 0
     columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)
-    pointers = np.cumulative_sum(used.sum(1), include_initial=True)
+    pointers = np.cumulative_sum(used.sum(1), dtype=np.int32, include_initial=True)
     return sparse.csr_array((matrix[used], columns[used], pointers), matrix.shape, dtype=float)
 
 
