@@ -56,7 +56,7 @@ def posterior_mode(marginal: Marginal) -> Mode:
     modes: list[Mode] = []
     while waiting and len(modes) < _MOST_MODES:
         start, is_guess = waiting.pop(0)
-        if is_guess and _only_rises(target, start, modes[0].point):
+        if modes and _only_rises(target, start, modes[0].point):
             continue
         mode = _climbed(target, start)
         if not mode.firm:
@@ -156,6 +156,6 @@ def _beside(mode: Mode, other: Mode, mirrors: Array) -> Mode:
 
 
 def _only_rises(target: Tilted, start: Array, top: Array) -> bool:
-    """Tell whether the straight path to a known mode has no valley, and so no other mode on it."""
+    """Tell whether the straight path to a known mode has no valley. `_bumps` looks beside it."""
     path = target.values(start + np.outer(np.linspace(0, 0.95, 12), top - start))
     return bool((np.diff(path) > 0).all())

@@ -155,7 +155,9 @@ class HyperFunction:
         flat = np.empty((len(point), self.size))
         values = self._batch(*self.space.split_batch(point))
         for (at, shape), value in zip(self._pieces, values, strict=True):
-            flat[:, at] = np.broadcast_to(value, (len(point), *shape)).reshape(len(point), -1)
+            if shape:
+                value = np.broadcast_to(value, (len(point), *shape))
+            flat[:, at] = value.reshape(len(value) if value.ndim else 1, -1)
         return flat
 
     def parts(self, point: Array) -> list[Array]:

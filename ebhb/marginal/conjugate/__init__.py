@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from ...errors import Declined
 from ...hierarchy.affine import Affine
@@ -13,11 +12,12 @@ from ...hierarchy.structure import Structure
 from ..contract import Marginal
 from ..direct import KnownTerms
 from ..identical import distinct
-from ..laws import Law, Merged, Normal, Scaled
+from ..laws import Law
 from ..starts import matching
 from .groups import Groups, marks
 from .pairs import NormalNormal
 from .recognise import recognise
+from .targets import Target
 
 _CELLS = 100_000  # Points times groups in one batch: about what the cache holds.
 _GROUPS_FOR_A_START = 300
@@ -75,7 +75,7 @@ class Conjugate(Marginal):
         return total if self._others is None else total + self._others.values(points)
 
     def _weighted_total(self, inputs: list[Array], counts: Array) -> Array:
-        return (self.pair.log_marginal(*inputs) * counts).sum(-1)
+        return np.add.reduce(self.pair.log_marginal(*inputs) * counts, -1)
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         inputs, rest = self.groups(point)
@@ -157,41 +157,12 @@ class Conjugate(Marginal):
         lead = inputs[0].shape[-2:-1] if self._reduced.categories else ()
         inputs[0] = np.broadcast_to(inputs[0], (len(points), *lead, count))
         base = self.pair.law(*inputs)
-        return [self._law(base, target, points) for target in targets]
+        return [
+            Target.of(self.space.registry, x).law(base, self._element_class, points)
+            for x in targets
+        ]
 
     @cached_property
     def _element_class(self) -> Array:
         width = self.pair.width
         return (self.classes[:, None] * width + np.arange(width)).ravel()
-
-    def _law(self, base: Law, target: Affine, points: Array) -> Law | None:
-        rows, effect, slope = target.slopes()
-        classes, offset = self._element_class[effect], target.offset()
-        if (np.diff(rows) == 0).any():
-            if not isinstance(base, Normal):
-                return None
-            shift, weights = self.space.known([offset, slope])(points)
-            adding = sparse.csr_array(
-                (np.ones(len(rows)), (np.arange(len(rows)), rows)), (len(rows), len(target))
-            )
-            mean, var = weights * base.mean[:, classes], weights**2 * base.var[:, classes]
-            return Normal(shift + mean @ adding, var @ adding)
-        if len(rows) < len(target):
-            entry = np.full(len(target), -1)
-            entry[rows] = np.arange(len(rows))
-            classes, slope = np.append(classes, 0)[entry], slope.take(entry)
-        first, inverse = distinct([classes, offset.fingerprint(), slope.fingerprint()])
-        offset, slope, law = offset.take(first), slope.take(first), base.take(classes[first])
-        if not (slope.is_constant and not offset.matrix.nnz and (slope.matrix.sum(1) == 1).all()):
-            shift, weight = self.space.known([offset, slope])(points)
-            normal = isinstance(law, Normal)
-            law = (
-                Normal(shift + weight * law.mean, weight**2 * law.var)
-                if normal
-                else Scaled(law, shift, weight)
-            )
-        return (
-            law
-            if len(first) == len(target) and (np.diff(first) > 0).all()
-            else Merged(law, inverse)
-        )

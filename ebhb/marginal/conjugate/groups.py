@@ -80,16 +80,23 @@ class Groups:
 
     def weighted(self, partials: Sequence[Array], counts: Array) -> list[Array]:
         """Return a block's gradient in the inputs that vary, given each group's derivatives."""
-        weighted = ((partials[position] * counts, shape) for position, shape in self._varying)
-        return [x.sum(-1, keepdims=True) if shape[-1] == 1 else x for x, shape in weighted]
+        return [
+            np.vecdot(partials[position], counts)[..., None]
+            if shape[-1] == 1 < partials[position].shape[-1]
+            else partials[position] * (counts.sum() if shape[-1] == 1 else counts)
+            for position, shape in self._varying
+        ]
 
     def pullback(self, point: Array, blocks: Sequence[list[Array]]) -> Array:
         """Return the gradient of the total, given what `weighted` gave for each block."""
-        gradients: list[Array | float] = []
-        for (_, shape), *parts in zip(self._varying, *blocks, strict=True):
-            joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
-            gradients.append(np.ravel(joined.sum(-1) if shape[-1] == 1 < len(parts) else joined))
-        return self._known.pullback(point, [*gradients, 1.0])
+        gradients = blocks[0]
+        if len(blocks) > 1:
+            joined = zip(self._varying, *blocks, strict=True)
+            gradients = [
+                np.sum(parts, axis=0) if shape[-1] == 1 else np.concatenate(parts, axis=-1)
+                for (_, shape), *parts in joined
+            ]
+        return self._known.pullback(point, [*(x.ravel() for x in gradients), 1.0])
 
 
 def _columns(table: Array, marks: Array, chosen: Array) -> Array:
