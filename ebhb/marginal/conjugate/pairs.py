@@ -106,8 +106,12 @@ class NormalNormal(Pair):
         heights = (np.log(precision + (n == 0)) - misfit)[1:] @ counts
         padded = np.pad(heights, 1, constant_values=-np.inf)
         peaks = 1 + np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
+        chosen = list(peaks[:3])
         # A profile without the covariates can miss the scale that they leave.
-        chosen = [0, *peaks[:3]] if np.shape(inputs[0])[-1] == 1 else [0, *peaks[:3], 15]
+        if np.shape(inputs[0])[-1] > 1:
+            chosen = [0, *chosen, 15]
+        elif np.isnan(inputs[2]).any() or not chosen:
+            chosen = [0, *chosen]
         mean = np.where(n > 0, mean, np.nan)
         return [
             [mean, np.log(taus[k]), np.log(noise), np.sqrt(errors + taus[k] ** 2)] for k in chosen
