@@ -17,7 +17,7 @@ from .checkpoint import Checkpoint, Outcome
 from .errors import ModelError
 from .files import FilePath
 from .progress import progress
-from .results import seed_from
+from .results import check_count, seed_from
 from .workers import Job, leave_interrupts_to_parent, packed, work
 
 _WORTH_WORKERS = 8.0  # Seconds of work. A new process takes about half as long to import PyMC.
@@ -50,12 +50,6 @@ class Resources:
             with closing(Checkpoint(self.checkpoint)) as store:
                 random_seed = store.setting("random_seed")
         return seed_from(random_seed)
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    """Raise unless an argument is a whole number of at least `least`."""
-    if not (isinstance(value, int | np.integer) and value >= least):
-        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def generator(seed: int, number: int) -> np.random.Generator:

@@ -78,6 +78,12 @@ def labels_along(name: str, axes: Sequence[Iterable[Any]]) -> list[str]:
     return [f"{name}[{', '.join(element)}]" for element in elements] if axes else [name]
 
 
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Raise unless an argument is a whole number of at least `least`."""
+    if not (isinstance(value, int | np.integer) and value >= least):
+        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
 def check_probability(ci_prob: float) -> None:
     """Raise unless `ci_prob` can be the probability of an interval."""
     if not 0 < ci_prob < 1:
@@ -156,8 +162,7 @@ class Fit:
         posterior = self.posterior
         names = posterior.names if var_names is None else var_names
         names = [names] if isinstance(names, str) else names
-        if not (isinstance(thin, int | np.integer) and thin >= 1):
-            raise ModelError(f"thin must be a whole number of at least 1, not {thin!r}.")
+        check_count("thin", thin)
         if unknown := [name for name in names if name not in posterior.shapes]:
             raise ModelError(
                 f"There is no variable {unknown[0]!r}. Choose from: {', '.join(posterior.shapes)}."

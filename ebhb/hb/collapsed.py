@@ -24,7 +24,7 @@ _CHECKED_DRAWS = 12
 
 
 def sample_collapsed(
-    marginal: Marginal, mode: Mode, settings: Settings, optional: bool = False
+    marginal: Marginal, mode: Mode, mirrors: Mirrors, settings: Settings, optional: bool
 ) -> tuple[Marginal, Draws]:
     """Return draws of the point, and the marginal as refined to be accurate across them.
 
@@ -40,7 +40,7 @@ def sample_collapsed(
     )
     for _ in range(_MOST_REFINEMENTS):
         draws = _sample(marginal, mode, settings, optional)
-        points = Mirrors(marginal.structure).reflected_points(draws.positions, settings.seed)
+        points = mirrors.reflected_points(draws.positions, settings.seed)
         draws = replace(draws, positions=points)
         better = marginal if draws.interrupted else _accurate(marginal, _across(draws.positions))
         if better is marginal:

@@ -1,6 +1,5 @@
 """`ebhb.hb.fit`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -18,10 +17,10 @@ from ..marginal.contract import Marginal
 from ..marginal.describe import Hierarchy
 from ..marginal.posterior import Averaged, Drawn, ModelPosterior
 from ..marginal.threads import limited_to
-from ..results import MOST_BYTES_OF_DRAWS, seed_from
+from ..results import MOST_BYTES_OF_DRAWS, check_count, seed_from
 from .collapsed import sample_collapsed
 from .diagnostics import MIN_ESS, NOT_CONVERGED
-from .draws import Draws, Settings
+from .draws import Draws, Settings, usual_cores
 from .hyperpriors import with_hyperpriors
 from .mirrors import Mirrors
 from .mode import Mode, posterior_mode
@@ -90,9 +89,9 @@ def fit(
         ("tune", tune, 0),
         ("cores", cores, 1),
     ):
-        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
-            raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    cores = cores or min(os.cpu_count() or 1, 4)
+        if value is not None:
+            check_count(name, value, least)
+    cores = cores or usual_cores()
     settings = Settings(
         draws or _DRAWS, tune, chains, cores, seed_from(random_seed), target_accept, progressbar
     )
@@ -226,7 +225,9 @@ class _Run:
         optional = not (self._alone or settings.attempt) and self._bytes(settings) < 1e9
         if optional and self.marginal.name == "quadrature" and _joint_is_quicker(self.marginal):
             raise Declined("the joint sampler is quicker")
-        self.marginal, draws = sample_collapsed(self.marginal, self.mode, settings, optional)
+        self.marginal, draws = sample_collapsed(
+            self.marginal, self.mode, self._mirrors, settings, optional
+        )
         posterior = Averaged(self.marginal, self.names, draws.positions, settings.seed, support)
         return posterior, draws
 

@@ -27,14 +27,13 @@ _NARROW = 0.12  # The sd of a log scale below which its posterior is normal enou
 class Warp:
     """The map ``u = ridge(f(L v))``: L is a correlation's root, and f bends each coordinate alone.
 
-    The slope of f moves smoothly from one positive value to the next at each knot. Without a
-    `density` to follow, or a firm mode, the map is the linear one that whitens the mode.
+    The slope of f moves smoothly from one positive value to the next at each knot. Without a firm
+    mode, the map is the linear one that whitens the mode.
     """
 
-    def __init__(self, mode: Mode, bounded: Array, density: Density | None = None):
+    def __init__(self, mode: Mode, bounded: Array, density: Density):
         self.size, centre, covariance = len(mode.point), mode.point, mode.axes @ mode.axes.T
-        density = density if mode.firm else None
-        self._ridge = None if density is None else _Ridge.of(density, centre, covariance, bounded)
+        self._ridge = _Ridge.of(density, centre, covariance, bounded) if mode.firm else None
         axes = mode.axes
         if self._ridge is not None:
             density, centre = self._ridge.density, self._ridge.centre
@@ -42,14 +41,11 @@ class Warp:
         sds = np.linalg.norm(axes, axis=1)
         self.root, self._centre, self._slope = axes / sds[:, None], centre.copy(), sds.copy()
         self._bends = np.zeros((self.size, len(_KNOTS)))
-        wide = np.flatnonzero(bounded & (sds > _NARROW))
+        wide = np.flatnonzero(bounded & (sds > _NARROW) & mode.firm)
         for k in wide[np.argsort(-sds[wide])][:_MOST_PROFILES]:
-            if density is not None:
-                path, heights = _profile(density, centre, covariance, np.eye(self.size)[k])
-                if len(path) >= 5:
-                    self._centre[k], self._slope[k], self._bends[k] = _fit(
-                        path[:, k], heights, sds[k]
-                    )
+            path, heights = _profile(density, centre, covariance, np.eye(self.size)[k])
+            if len(path) >= 5:
+                self._centre[k], self._slope[k], self._bends[k] = _fit(path[:, k], heights, sds[k])
         self._straight = not self._bends.any()
         self._volume = np.linalg.slogdet(self.root)[1] + self._straight * np.log(self._slope).sum()
 

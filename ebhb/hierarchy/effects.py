@@ -35,8 +35,8 @@ class EffectSpace:
     An effect with a location and a scale is written `loc + scale * θ`, however the user wrote
     it, so a scale of 0 is an ordinary point. Unless `natural`, so is an infinite shape of a gamma
     or beta effect, and other continuous effects go through their PyMC transforms. Discrete
-    effects are their own coordinates. Long sums get
-    coordinates that are `sparse` but stiff, which suits a factorisation and nothing else.
+    effects are their own coordinates. Long sums get coordinates that are `sparse` but stiff,
+    which suits a factorisation and nothing else.
 
     Attributes
     ----------

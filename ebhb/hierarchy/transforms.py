@@ -39,7 +39,8 @@ class _Polar(Transform):
         n = isqrt(2 * entries)
         self._row, column = np.tril_indices(n)
         self._on_diagonal = self._row == column
-        self._diagonal, self._members = np.flatnonzero(self._on_diagonal), np.eye(n)[self._row]
+        self._diagonal = np.flatnonzero(self._on_diagonal)
+        self._same_row = (self._row[:, None] == self._row).astype(float)
 
     def forward(self, value: Any, *inputs: Any) -> Variable:
         slopes = value / value[..., self._diagonal[self._row]]
@@ -60,7 +61,7 @@ class _Polar(Transform):
 
     def _log_length(self, packed: Any) -> Variable:
         """Return the log length of the row that each entry is in."""
-        return pt.log(packed**2 @ (self._members @ self._members.T)) / 2
+        return pt.log(packed**2 @ self._same_row) / 2
 
 
 def searchable(transform: Any, shape: tuple[int, ...], sampling: bool = False) -> Any:

@@ -15,9 +15,9 @@ from ..hb.mode import posterior_mode
 from ..hb.tails import is_improper, probe
 from ..hierarchy.simulation import Simulator
 from ..hierarchy.structure import Structure
-from ..replication import Resources, check_count, generator, replicate
+from ..replication import Resources, generator, replicate
 from ..report.groups import group_names
-from ..results import check_probability
+from ..results import check_count, check_probability
 from .tallies import Coverage, Tallies
 from .trial import Design, Method, Trial, exact_marginal
 from .truths import Truth, natural, read_truths

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from os import cpu_count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,16 +11,15 @@ from .. import eb
 from ..eb.corrections.corrected import between_scores, score
 from ..eb.limits import flushed
 from ..errors import Error, ModelError
-from ..hb.draws import Settings
+from ..hb.draws import Settings, usual_cores
 from ..hb.fitting import sample
 from ..hb.hyperpriors import described, with_hyperpriors
 from ..hb.result import HBFit
 from ..hierarchy.structure import Structure
 from ..marginal.posterior import Posterior
-from ..replication import check_count
 from ..report import html
 from ..report.groups import group_names
-from ..results import Layout, check_probability, seed_from
+from ..results import Layout, check_count, check_probability, seed_from
 from . import movement
 from .reweighting import reweighted
 
@@ -118,7 +116,7 @@ def sensitivity(
     structures = {_WRITTEN: structure} | _alternatives(structure, hyperpriors)
     groups, hypers = group_names(structure, var_names), list(structure.hyper.slices)
     seed = seed_from(random_seed)
-    cores = cores or min(cpu_count() or 1, 4)
+    cores = cores or usual_cores()
     settings = Settings(draws, None, chains, cores, seed, progressbar=progressbar)
     posteriors: dict[str, Posterior] = {}
     made: dict[str, tuple[str, float]] = {}

@@ -16,7 +16,8 @@ from ...hierarchy.simulation import Simulator
 from ...hierarchy.structure import Structure
 from ...marginal.choose import choose
 from ...marginal.laws import Law
-from ...replication import Resources, check_count, generator, replicate
+from ...replication import Resources, generator, replicate
+from ...results import check_count
 from ..estimators import estimate
 from ..identification import along
 from ..result import PluggedIn
