@@ -13,7 +13,6 @@ NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 # A python block, and the text block that follows it directly if there is one.
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
-FINDING = re.compile(r"^- .*\n(?:  .*\n)*", re.M)
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 
@@ -26,23 +25,14 @@ def words(text):
     return re.sub(r"\(worst:[^)]*\)|[-\s]", "", NUMBER.sub("", text))
 
 
-def numbers(text):
-    return [float(x) for x in NUMBER.findall(text)]
-
-
 def assert_same_output(printed, shown):
     hint = f"The example now prints:\n{printed}"
+    assert words(printed) == words(shown), hint
+    got, expected = ([float(x) for x in NUMBER.findall(text)] for text in (printed, shown))
     # A seed fixes the draws only on one platform. Elsewhere the ends of the eight schools'
-    # intervals have a Monte Carlo error of about 0.5, and two findings lie near their thresholds.
-    wobble = {"rel": 0.2, "abs": 1.5} if "draws" in shown else {"rel": 1e-6}
-    got, expected = (
-        {words(part): numbers(part) for part in [FINDING.sub("", text), *FINDING.findall(text)]}
-        for text in (printed, shown)
-    )
-    assert next(iter(got)) == next(iter(expected)), hint
-    assert len(expected.keys() - got.keys()) <= 2, hint
-    for part in expected.keys() & got.keys():
-        assert got[part] == pytest.approx(expected[part], **wobble), hint
+    # intervals move by a Monte Carlo error of up to about 0.5.
+    wobble = {"rel": 0.15, "abs": 1.0} if "draws" in shown else {"rel": 1e-6}
+    assert got == pytest.approx(expected, **wobble), hint
 
 
 @pytest.mark.parametrize(
